@@ -36,19 +36,24 @@ conf: dict[str, Any] = {
         # The network. A checkpoint carries these.
         "network": "gaitset",
         "channels": (32, 64, 128),
+        "stride": 1,
         "set_pooling": "max",
         "gei": False,
         "mgp": True,
         "hpm_scales": 5,
+        "pyramid": True,
         "hpm_shared": False,
         "hidden_dim": 256,
         "batch_norm": False,
         "dropout": 0.0,
+        "neck": False,
         "distance": "concat",
         # Batches and losses
         "batch_size": (8, 16),
         "frame_num": 30,
+        "frame_steps": (),
         "with_replacement": True,
+        "augment": False,
         "hard_or_full_trip": "full",
         "margin": 0.2,
         "pairs": "half",
@@ -128,6 +133,11 @@ preset(
     total_iter=500,
 )  # fmt: skip
 preset(
+    "fast", data={"pid_num": 74}, stride=2, mgp=False, pyramid=False, hidden_dim=128, batch_norm=True, neck=True,
+    distance="strip", batch_size=(8, 8), frame_num=4, frame_steps=(4000, 6200, 7100), with_replacement=False,
+    augment=True, optimizer="soap", lr=4e-3, weight_decay=0.1, schedule="linear", total_iter=7200,
+)  # fmt: skip
+preset(
     "demo", "short", data={"dataset": "synthetic", "walkers": 36, "pid_num": 24}, channels=(16, 32, 64),
     hidden_dim=64, frame_num=4, lr=2e-3, total_iter=400,
 )  # fmt: skip
@@ -177,16 +187,17 @@ KINDS = {
         (Kind("GPU numbers", str, lambda v: isinstance(v, str)), "CUDA_VISIBLE_DEVICES"),
         (NAME, "model_name"),
         (FILE, "partition start_from"),
-        (FLAG, "pid_shuffle gei mgp hpm_shared batch_norm with_replacement tensorboard"),
+        (FLAG, "pid_shuffle gei mgp pyramid hpm_shared batch_norm neck with_replacement augment tensorboard"),
         (whole(0), "pid_num valid_num test_frames walkers frame_num seed total_iter ce_iter reduce_dim restore_iter"),
         (whole(0), "valid_iter num_workers processes"),
         (whole(1), "hidden_dim reduce_iter save_iter log_iter"),
+        (whole(1, 2), "stride"),
         (whole(1, 5), "hpm_scales"),
         (real("above 0", lambda v: v > 0), "lr ce_lr reduce_lr muon_gain"),
         (real("from 0 up", lambda v: v >= 0), "margin weight_decay memory"),
         (real("from 0 to below 1", lambda v: 0 <= v < 1), "dropout momentum"),
         (several(TEXT), "gallery probes train_on"),
-        (several(whole(1)), "lr_steps ce_lr_steps"),
+        (several(whole(1)), "lr_steps ce_lr_steps frame_steps"),
         (several(whole(1), 3), "channels"),
         (several(whole(2), 2), "batch_size"),
         (one_of(64, 128, 192, 256), "resolution"),
@@ -195,7 +206,7 @@ KINDS = {
         (one_of("concat", "strip"), "distance"),
         (one_of("full", "hard"), "hard_or_full_trip"),
         (one_of("half", "all"), "pairs"),
-        (one_of("adam", "sgd", "muon"), "optimizer"),
+        (one_of("adam", "sgd", "muon", "soap"), "optimizer"),
         (one_of("steps", "linear"), "schedule"),
         (one_of("auto", "fp32", "bf16", "fp16"), "precision"),
     ]
@@ -276,7 +287,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def add_checkpoint_options(options: argparse.ArgumentParser) -> None:
     which = options.add_mutually_exclusive_group()
     which.add_argument("--iter", type=int, help="the configured run's checkpoint (default: its newest)")
-    which.add_argument("--checkpoint", metavar="FILE", help="ours, the original's .ptm or OpenGait's .pt; or 'best'")
+    which.add_argument("--checkpoint", metavar="FILE", help="ours or a peer's; or 'pretrained', or 'best'")
 
 
 def add_cache_option(options: argparse.ArgumentParser) -> None:

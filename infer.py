@@ -40,9 +40,13 @@ class Recognizer:
     """A checkpoint of either network, ready for raw or pretreated silhouettes."""
 
     def __init__(
-        self, checkpoint: str | Path, distance: str | None = None, precision: str = "auto", workers: int = 1
+        self,
+        checkpoint: str | Path = "pretrained",
+        distance: str | None = None,
+        precision: str = "auto",
+        workers: int = 1,
     ) -> None:
-        found = model.checkpoint.load(Path(checkpoint))
+        found = model.checkpoint.load(model.checkpoint.locate(checkpoint))
         self.net = model.checkpoint.open_network(found, config.conf["model"], distance)
         self.height: int = found["resolution"]
         self.weights = model.checkpoint.fingerprint(self.net)

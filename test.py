@@ -27,7 +27,7 @@ class Bench(NamedTuple):
 
 def find_checkpoint(conf: dict[str, Any], file: str | None, iteration: int | None) -> Path:
     if file and file != "best":
-        return Path(file)
+        return model.checkpoint.locate(file)
     run = model.training.Run(conf, data_loader.files.atomic)
     path = run.best if file else run.find(iteration)
     print(f"Using {path}", file=sys.stderr)

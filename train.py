@@ -6,7 +6,6 @@ import argparse
 import os
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or not __package__:
@@ -21,7 +20,7 @@ else:
 def starting_point(conf: dict[str, Any], resolution: int) -> tuple[dict[str, Any], model.checkpoint.Checkpoint]:
     """The checkpoint of model.start_from, and `conf` with its network."""
     settings = conf["model"]
-    start = model.checkpoint.load(Path(settings["start_from"]))
+    start = model.checkpoint.load(model.checkpoint.locate(settings["start_from"]))
     shape = {k: v for k, v in start["settings"].items() if k not in ("dropout", "reduce_dim", "distance")}
     clashes = [f"model.{k} is {v}" for k, v in shape.items() if settings[k] not in (v, config.conf["model"][k])]
     if start["resolution"] != resolution:

@@ -51,27 +51,28 @@ def set_pool(v: Tensor, kind: str, weight: Tensor | None) -> Tensor:
 
 
 def gaitset(w: Weights, sets: Tensor, settings: dict[str, Any], training: bool = False) -> Tensor:
-    """Figure 2, without dropout: (sets, strips, hidden_dim)."""
+    """Figure 2, without dropout or neck: (sets, strips, hidden_dim)."""
 
     def block(name: str, x: Tensor, pool: bool) -> Tensor:
         for layer in (w[f"{name}.first.weight"], w[f"{name}.second.weight"]):
-            x = F.leaky_relu(F.conv2d(x, layer, padding=layer.shape[-1] // 2), inplace=True)
+            stride, padding = {3: (1, 1), 5: (1, 2), 6: (2, 2)}[layer.shape[-1]]
+            x = F.leaky_relu(F.conv2d(x, layer, None, stride, padding), inplace=True)
         return F.max_pool2d(x, 2) if pool else x
 
     x = sets.to(w["hpm"].dtype) / 255
     x = (x.mean(1, keepdim=True) if settings["gei"] else x).flatten(0, 1)
     pooled: list[Tensor] = []
+    pools = (True, settings["stride"] == 1, False)
     for i in range(3):
-        x = block(f"blocks.{i}", x, i < 2)
+        x = block(f"blocks.{i}", x, pools[i])
         if settings["mgp"] or i == 2:
             weight = w.get(f"poolings.{len(pooled)}.weight")
             pooled.append(set_pool(x.unflatten(0, (len(sets), -1)), settings["set_pooling"], weight))
     maps = [pooled[-1]]
     if settings["mgp"]:
-        maps.append(block("mgp.1", block("mgp.0", pooled[0], True) + pooled[1], False) + pooled[2])
-    parts = [
-        (g, z.flatten(2)) for g, m in enumerate(maps) for s in range(settings["hpm_scales"]) for z in m.chunk(2**s, 2)
-    ]
+        maps.append(block("mgp.1", block("mgp.0", pooled[0], pools[1]) + pooled[1], False) + pooled[2])
+    scales = range(0 if settings["pyramid"] else settings["hpm_scales"] - 1, settings["hpm_scales"])
+    parts = [(g, z.flatten(2)) for g, m in enumerate(maps) for s in scales for z in m.chunk(2**s, 2)]
     f = torch.stack([z.max(2).values + z.mean(2) for _, z in parts], 1)
     if settings["batch_norm"]:
         mean, variance = (None, None) if training else (w["norm.running_mean"], w["norm.running_var"])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .align import Pixels
+from .augment import augment
 from .files import DataError
 from .store import Sequence, Store
 
@@ -80,8 +81,11 @@ class Sampler:
         rng = np.random.default_rng([self.model["seed"], step])
         labels, sequences = zip(*self.sequences(rng, stage), strict=True)
         picks = [members(s.length, s.breaks, window) for s in sequences]
-        if self.model["frame_num"]:
-            drawn = [self._draw(rng, len(rows), self.model["frame_num"]) for rows in picks]
+        if count := self.model["frame_num"] << sum(step >= at for at in self.model["frame_steps"]):
+            drawn = [self._draw(rng, len(rows), count) for rows in picks]
             picks = [rows[np.unique(i) if distinct else i] for rows, i in zip(picks, drawn, strict=True)]
         sets = [self.store.read(s)[rows] for s, rows in zip(sequences[share], picks[share], strict=True)]
+        if self.model["augment"]:
+            seeds = rng.integers(2**63, size=len(labels))[share]
+            sets = [augment(frames, np.random.default_rng(seed)) for frames, seed in zip(sets, seeds, strict=True)]
         return Batch(np.concatenate(sets), [len(frames) for frames in sets], np.array(labels))

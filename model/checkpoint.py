@@ -11,8 +11,13 @@ import torch
 
 from . import ModelError, network
 
-FORMAT, VERSION = "gaitset-checkpoint", 1
+FORMAT, VERSION = "gaitset-checkpoint", 2
+PRETRAINED = Path(__file__).parent.parent / "work" / "pretrained.pt"
 Checkpoint = dict[str, Any]
+
+# What version 1 and other tools do, and have no keys for.
+PAPERS_NETWORK = {"stride": 1, "pyramid": True, "neck": False}
+PAPERS_BATCHES = {"frame_steps": (), "augment": False}
 
 LAYERS = [
     f"{block}.{conv}.weight"
@@ -30,7 +35,7 @@ def convert(found: dict[str, Any]) -> Checkpoint:
     """Another tool's GaitSet. It does not say which subjects it trained on."""
     state = {key.removeprefix("module."): value for key, value in found.get("model", found).items()}
     settings = {"network": "gaitset", "set_pooling": "max", "gei": False, "mgp": True, "hpm_scales": 5}
-    settings |= {"hpm_shared": False, "batch_norm": False, "dropout": 0.0, "reduce_dim": 0}
+    settings |= {"hpm_shared": False, "batch_norm": False, "dropout": 0.0, "reduce_dim": 0} | PAPERS_NETWORK
     names = ORIGINAL
     if "Head.fc_bin" in state:
         names, hpm = OPENGAIT, state["Head.fc_bin"][[31 * g + 32 - 2 * s + j for g, s, j in STRIPS]]
@@ -42,6 +47,10 @@ def convert(found: dict[str, Any]) -> Checkpoint:
     weights = {ours: state[theirs] for ours, theirs in zip(LAYERS, names, strict=True)} | {"hpm": hpm}
     settings |= {"channels": tuple(len(state[name]) for name in names[:6:2]), "hidden_dim": hpm.shape[2]}
     return {"settings": settings, "weights": weights, "resolution": 64, "seen": None}
+
+
+def locate(name: str | Path) -> Path:
+    return PRETRAINED if name == "pretrained" else Path(name)
 
 
 def load(path: Path) -> Checkpoint:
@@ -66,6 +75,9 @@ def load(path: Path) -> Checkpoint:
         ) from None
     if found["version"] > VERSION:
         raise ModelError(f"{path} has format version {found['version']}. Update GaitSet to read it.")
+    if found["version"] == 1:
+        found["settings"] |= PAPERS_NETWORK
+        found["config"]["model"] |= PAPERS_NETWORK | PAPERS_BATCHES
     return found
 
 

@@ -41,7 +41,20 @@ def test_other_tools_weights(style, tmp_path, tiny):
 
 def test_ours_is_versioned_and_holds_only_plain_values(checkpoints):
     found = torch.load(checkpoints["gaitset"], weights_only=True)
-    assert (found["format"], found["version"], found["config"]["model"]["hidden_dim"]) == ("gaitset-checkpoint", 1, 8)
+    assert (found["format"], found["version"], found["config"]["model"]["hidden_dim"]) == ("gaitset-checkpoint", 2, 8)
+
+
+def test_version_1_opens_and_carries_on(tiny, tmp_path):
+    call("train", *tiny)
+    path = tmp_path / "checkpoint/GaitSet/0000002.pt"
+    found, expected = torch.load(path), call("test", *tiny).out
+    for keys in (found["settings"], found["config"]["model"]):
+        for key in ("stride", "pyramid", "neck", "frame_steps", "augment"):
+            keys.pop(key, None)
+    torch.save(found | {"version": 1}, path)
+    assert call("test", "--checkpoint", path, *tiny, "model.stride=2", "model.neck=True").out == expected
+    assert "model.augment was False" in refusal("train", *tiny, "model.total_iter=3", "model.augment=True")
+    assert "from iteration 2 to 3" in call("train", *tiny, "model.total_iter=3").err
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "other", "newer", "code"])
@@ -53,6 +66,6 @@ def test_bad_checkpoints_are_named(damage, checkpoints, tiny, tmp_path):
     if damage in ("cut", "flipped", "empty"):
         path.write_bytes({"cut": data[:-100], "flipped": flipped, "empty": b""}[damage])
     else:
-        torch.save({"other": [1], "newer": good | {"version": 2}, "code": Bomb(tmp_path / "ran")}[damage], path)
+        torch.save({"other": [1], "newer": good | {"version": 3}, "code": Bomb(tmp_path / "ran")}[damage], path)
     assert str(path) in refusal("test", "--checkpoint", path, *tiny)
     assert not (tmp_path / "ran").exists()

@@ -105,7 +105,9 @@ def test_export(checkpoints, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "variant", [{"set_pooling": "pixel"}, {"set_pooling": "frame", "reduce_dim": 3}, {"gei": True}], ids=str
+    "variant",
+    [{"set_pooling": "pixel"}, {"set_pooling": "frame", "reduce_dim": 3}, {"gei": True}, {"stride": 2, "neck": True}],
+    ids=str,
 )
 def test_export_of_variants(variant):
     net = make_net(mgp=False, hpm_scales=2, batch_norm=True, dropout=0.1, **variant).eval().requires_grad_(False)

@@ -18,7 +18,7 @@ from model.network.siamese import band, normalise_and_pool
 POOLINGS = ("max", "mean", "median", "sum", "conv", "pixel", "frame")
 VARIANTS = [{"set_pooling": kind} for kind in POOLINGS] + [
     {"gei": True}, {"mgp": False}, {"mgp": False, "set_pooling": "pixel"}, {"hpm_scales": 1}, {"hpm_scales": 3},
-    {"hpm_shared": True}, {"batch_norm": True},
+    {"hpm_shared": True}, {"batch_norm": True}, {"stride": 2}, {"stride": 2, "mgp": False, "pyramid": False},
 ]  # fmt: skip
 SIAMESE = [{"network": "siamese", "set_pooling": kind} for kind in ("max", "mean")]
 
@@ -50,6 +50,20 @@ def test_gaitset_output_and_gradients(variant):
     with torch.no_grad():
         expected = plain.gaitset(net.state_dict(), sets, net.settings)
         torch.testing.assert_close(net.eval()(sets.flatten(0, 1), [7] * 6), expected.flatten(1), rtol=1e-4, atol=1e-5)
+
+
+def test_the_neck_and_its_loss():
+    net, sets, labels = make_net(3, neck=True, hpm_scales=2), noise(6, 2, 1), torch.arange(6) // 2
+    net.begin("triplet")
+    strips = plain.gaitset(net.state_dict(keep_vars=True), sets, net.settings)
+    standard = (strips - strips.mean(0)) / (strips.var(0, correction=0) + 1e-5).sqrt()
+    logits = 10 * F.cosine_similarity(standard[..., None], net.classifier, dim=2)
+    wanted = 0.9 * F.one_hot(labels)[:, None] + 0.1 / 3
+    expected = plain.triplet(strips, labels, 0.2) - (wanted * logits.log_softmax(2)).sum(2).mean()
+    features = net.features(sets.flatten(0, 1), [2] * 6)
+    same_gradients(net, net.loss(features, labels, "triplet")["loss"], expected, 5e-3)
+    unit = standard / standard.norm(dim=2, keepdim=True)
+    torch.testing.assert_close(net.head(features), unit.flatten(1), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -132,7 +146,7 @@ def test_only_max_ignores_repeats():
     assert [v for v in VARIANTS[:8] if make_net(**v).ignores_repeats] == [{"set_pooling": "max"}]
 
 
-@pytest.mark.parametrize("variant", VARIANTS + SIAMESE, ids=str)
+@pytest.mark.parametrize("variant", [*VARIANTS, {"neck": True}, *SIAMESE], ids=str)
 @torch.no_grad()
 def test_a_set_ignores_order_and_company(variant):
     net = make_net(**variant).eval()

@@ -1,12 +1,14 @@
 import json
+from functools import reduce
 
 import pytest
 import torch
-from helpers import call, newest, refusal
+from helpers import call, make_net, newest, refusal
 
 import config
+import data_loader
 import model
-from model.training import muon, stages
+from model.training import muon, soap, stages
 
 STAGED = [
     "model.ce_iter=3",
@@ -124,6 +126,60 @@ def test_muon_steps_along_the_gradients_orthogonal_factor():
     inner = u.T @ kernel.detach().flatten(1) @ v.T / (-20 * 1e-3)
     torch.testing.assert_close(inner, inner.diag().diag(), rtol=0, atol=1e-4)
     assert 0.6 < inner.diag().min() < inner.diag().max() < 1.25
+
+
+@pytest.mark.parametrize("shape", [(4, 3, 3, 3), (2, 4, 3), (5,)])
+def test_soap_is_adam_in_the_eigenvectors_of_kronecker_factors(shape):
+    torch.manual_seed(0)
+    weight = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    optimizer, expected = soap.Soap([weight], [weight] * (len(shape) > 1), 0.1), weight.detach().flatten().clone()
+    grads, mean, square = [], 0, 0
+    for step in range(1, 24):
+        weight.grad = torch.randn_like(weight)
+        optimizer.step()
+        grads.append(weight.grad)
+        if step in (1, 3, 6, 11, 21):
+            past = torch.stack([g * 0.95 ** (age / 2) for age, g in enumerate(grads[::-1])])
+            groups = [past.flatten(3)] if len(shape) == 4 else past.unbind(1) if len(shape) == 3 else []
+            blocks = []
+            for g in groups:
+                others = [[d for d in range(g.dim()) if d != axis] for axis in range(1, g.dim())]
+                bases = [torch.linalg.eigh(torch.tensordot(g, g, (d, d)))[1].contiguous() for d in others]
+                blocks.append(reduce(torch.kron, bases))
+            q = torch.block_diag(*blocks) if blocks else torch.eye(5).double()
+        g = weight.grad.flatten()
+        mean, square = 0.9 * mean + 0.1 * g, 0.95 * square + 0.05 * (q.T @ g) ** 2
+        update = q @ (q.T @ mean / (1 - 0.9**step) / (square / (1 - 0.95**step)).sqrt())
+        expected = expected if step == 1 else expected * (1 - 1e-4) - 1e-3 * update
+    torch.testing.assert_close(weight.detach().flatten(), expected, rtol=0, atol=1e-7)
+
+
+def test_the_fast_recipe_resumes_bit_for_bit(tiny, tmp_path):
+    command = ("train", "--preset", "fast", *tiny, "model.total_iter=5", "model.frame_steps=3", "model.save_iter=2")
+    call(*command)
+    expected = newest(tmp_path, "fast")["weights"]
+    for path in sorted(tmp_path.glob("checkpoint/fast/0*.pt"))[1:]:
+        path.unlink()
+    assert "from iteration 2 " in call(*command).err
+    torch.testing.assert_close(newest(tmp_path, "fast")["weights"], expected, rtol=0, atol=0)
+    assert log(tmp_path, "fast")[-1].keys() >= {"active", "accuracy"}
+
+
+def test_sets_grow_and_wear_coats_alike_on_every_process(store):
+    opened, changed = data_loader.Store(store), []
+    plain, coated = (
+        data_loader.sampling.Sampler(opened, opened.sequences, (), make_net(**settings, augment=on).settings)
+        for settings in [{"batch_size": (4, 4), "frame_num": 1, "frame_steps": (2, 4)}]
+        for on in (False, True)
+    )
+    for step, count in enumerate([1, 1, 2, 2, 4, 4]):
+        before, after = (sampler.batch(step, "triplet", slice(None), 1, False) for sampler in (plain, coated))
+        assert after.lengths == [count] * 16 and (after.frames >= before.frames).all()
+        assert (coated.batch(step, "triplet", slice(8, 16), 1, False).frames == after.frames[8 * count :]).all()
+        moved = after.frames != before.frames
+        assert not moved[:, :, :8].any() and not moved[:, :, 50:].any()  # heads and feet
+        changed += moved.reshape(16, -1).any(1).tolist()
+    assert 0.25 < sum(changed) / len(changed) < 0.55
 
 
 def test_learning_rates_of_table_1():

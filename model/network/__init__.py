@@ -13,7 +13,7 @@ __all__ = ["SETTINGS", "GaitSet", "Network", "Siamese", "build", "export", "trip
 # The keys of conf["model"] that say what a network is. A checkpoint carries them.
 SETTINGS = (
     "network", "channels", "set_pooling", "gei", "mgp", "hpm_scales", "hpm_shared", "hidden_dim",
-    "batch_norm", "dropout", "reduce_dim", "distance",
+    "batch_norm", "dropout", "reduce_dim", "distance", "stride", "pyramid", "neck",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .base import Network
 from .distances import euclidean
 from .layers import Conv, max_pool
-from .losses import cross_entropy, spread, triplet_loss
+from .losses import cosine_cross_entropy, cross_entropy, spread, triplet_loss
 from .set_pooling import SetPooling
 
 
@@ -20,9 +20,9 @@ def xavier(*shape: int) -> nn.Parameter:
 class Block(nn.Module):
     """Two convolutions, each with a LeakyReLU, and perhaps a 2×2 max pool."""
 
-    def __init__(self, inputs: int, outputs: int, pool: bool, kernel: int = 3) -> None:
+    def __init__(self, inputs: int, outputs: int, pool: bool, kernel: int = 3, stride: int = 1) -> None:
         super().__init__()
-        self.first = Conv(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.first = Conv(inputs, outputs, kernel + stride - 1, stride, padding=kernel // 2, bias=False)
         self.second = Conv(outputs, outputs, 3, padding=1, bias=False)
         self.pool = pool
         nn.init.xavier_uniform_(self.first.weight)
@@ -37,20 +37,24 @@ class GaitSet(Network):
     def __init__(self, settings: dict[str, Any], classes: int = 0) -> None:
         super().__init__(settings)
         a, b, c = settings["channels"]
-        mgp, dim = settings["mgp"], settings["hidden_dim"]
-        self.blocks = nn.ModuleList([Block(1, a, True, kernel=5), Block(a, b, True), Block(b, c, False)])
-        self.mgp = nn.ModuleList([Block(a, b, True), Block(b, c, False)] if mgp else [])
+        mgp, dim, stride = settings["mgp"], settings["hidden_dim"], settings["stride"]
+        pool = stride == 1  # a stride in C1 takes the place of the second pool, so the last maps keep their size
+        self.cpu_piece *= stride
+        self.blocks = nn.ModuleList([Block(1, a, True, 5, stride), Block(a, b, pool), Block(b, c, False)])
+        self.mgp = nn.ModuleList([Block(a, b, pool), Block(b, c, False)] if mgp else [])
         self.poolings = nn.ModuleList(SetPooling(settings["set_pooling"], n) for n in ((a, b, c) if mgp else (c,)))
         self.branches = 2 if mgp else 1
-        self.strips = self.branches * (2 ** settings["hpm_scales"] - 1)
+        self.scales = [2**scale for scale in range(settings["hpm_scales"])][0 if settings["pyramid"] else -1 :]
+        self.strips = self.branches * sum(self.scales)
         self.norm = nn.BatchNorm1d(self.strips * c) if settings["batch_norm"] else nn.Identity()
         self.hpm = xavier(self.branches if settings["hpm_shared"] else self.strips, c, dim)
+        self.neck = nn.BatchNorm1d(self.strips * dim, affine=False) if settings["neck"] else None
         self.classifier = nn.Parameter(torch.randn(self.strips, dim, classes) / dim**0.5) if classes else None
         self.reduction = xavier(self.strips * dim, settings["reduce_dim"]) if settings["reduce_dim"] else None
 
     def begin(self, stage: str, reduce_dim: int = 0) -> None:
         self.train(stage != "reduce")
-        if stage != "ce":
+        if stage == "reduce" or (stage == "triplet" and not self.neck):
             self.classifier = None
         if stage == "reduce":  # section 3.7: one more linear layer, on the frozen network
             self.requires_grad_(False)
@@ -61,7 +65,8 @@ class GaitSet(Network):
 
     def saved_values(self, frame: Tensor) -> float:
         a, b, c = self.settings["channels"]
-        return float(frame.numel() * (1.4 * a + 0.35 * b + 0.125 * c) * (1 if self.ignores_repeats else 2))
+        per_pixel = (1.4 * a + 0.35 * b) / self.settings["stride"] ** 2 + 0.125 * c
+        return float(frame.numel() * per_pixel * (1 if self.ignores_repeats else 2))
 
     def frame_maps(self, frames: Tensor) -> list[Tensor]:
         maps = [frames.to(self.dtype) / 255]
@@ -78,9 +83,7 @@ class GaitSet(Network):
         for branch in branches:
             x = branch.permute(0, 2, 3, 1).float()
             means, peaks = x.mean(2), x.amax(2)  # of each row, once for all scales
-            for scale in range(self.settings["hpm_scales"]):
-                shape = (2**scale, -1)
-                strips.append(means.unflatten(1, shape).mean(2) + peaks.unflatten(1, shape).amax(2))
+            strips += [means.unflatten(1, (n, -1)).mean(2) + peaks.unflatten(1, (n, -1)).amax(2) for n in self.scales]
         return torch.cat(strips, 1)
 
     def map_strips(self, features: Tensor) -> Tensor:
@@ -90,8 +93,13 @@ class GaitSet(Network):
         shared = self.settings["hpm_shared"]
         return x @ (self.hpm.repeat_interleave(self.strips // self.branches, 0) if shared else self.hpm)
 
+    def directions(self, strips: Tensor) -> Tensor:
+        """The neck (Luo et al., 2019): BatchNorm, and then each strip at length 1. (sets, strips, hidden_dim)"""
+        x = strips.transpose(0, 1)
+        return F.normalize(self.neck(x.flatten(1)).view_as(x), dim=2) if self.neck else x
+
     def head(self, features: Tensor) -> Tensor:
-        embeddings = self.map_strips(features).transpose(0, 1).flatten(1)
+        embeddings = self.directions(self.map_strips(features)).flatten(1)
         return embeddings if self.reduction is None else embeddings @ self.reduction
 
     def loss(self, features: Tensor, labels: Tensor, stage: str) -> dict[str, Tensor]:
@@ -102,6 +110,9 @@ class GaitSet(Network):
         else:
             hard = self.settings["hard_or_full_trip"] == "hard"
             figures = triplet_loss(strips, labels, self.settings["margin"], hard)
+            if self.classifier is not None:
+                named = cosine_cross_entropy(self.directions(strips).transpose(0, 1), self.classifier, labels)
+                figures |= named | {"loss": figures["loss"] + named["loss"]}
         return figures | {"distance": spread(strips)}
 
     def describe(self) -> str:

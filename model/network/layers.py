@@ -16,7 +16,8 @@ class Conv(nn.Conv2d):
         if self.kernel_size == (3, 3) and self.padding == (1, 1) and self.bias is None and winograd.pays(x):
             return winograd.Winograd.apply(x, self.weight)  # type: ignore[no-untyped-call,no-any-return]
         bias = None if self.bias is None else self.bias.to(x.dtype)
-        return F.conv2d(x, self.weight.to(x.dtype, memory_format=torch.channels_last), bias, padding=self.padding)
+        weight = self.weight.to(x.dtype, memory_format=torch.channels_last)
+        return F.conv2d(x, weight, bias, self.stride, self.padding)
 
 
 class _MaxPool(torch.autograd.Function):

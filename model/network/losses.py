@@ -56,3 +56,10 @@ def cross_entropy(strips: Tensor, classifier: Tensor, labels: Tensor) -> dict[st
     parts = zip(strips.split(step), classifier.split(step), strict=True)
     loss, right = torch.stack([checkpoint(part, *p, use_reentrant=False) for p in parts]).sum(0) / len(labels)
     return {"loss": loss, "accuracy": right / len(strips)}
+
+
+def cosine_cross_entropy(directions: Tensor, classifier: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """Not in the paper. Logits are 10 × the cosine to each subject's vector; the loss is the mean over strips."""
+    logits, wanted = 10 * (directions @ F.normalize(classifier, dim=1)).flatten(0, 1), labels.repeat(len(directions))
+    loss = F.cross_entropy(logits, wanted, label_smoothing=0.1)
+    return {"loss": loss, "accuracy": (logits.argmax(1) == wanted).float().mean()}

@@ -98,7 +98,7 @@ def check(net: network.Network, figures: dict[str, float], iteration: int, savin
 def prepare(model: dict[str, Any], job: Job, state: Checkpoint | None, device: torch.device) -> network.Network:
     torch.manual_seed(model["seed"])
     reduced = state["settings"]["reduce_dim"] if state else 0
-    net = network.build(model | {"reduce_dim": reduced}, job.classes if model["ce_iter"] else 0)
+    net = network.build(model | {"reduce_dim": reduced}, job.classes if model["ce_iter"] or model["neck"] else 0)
     if weights := state["weights"] if state else job.weights:
         checkpoint.restore(net, weights)
     devices.reuse_memory()

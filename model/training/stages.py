@@ -6,6 +6,7 @@ import torch
 
 from ..network import Network
 from .muon import Muon
+from .soap import Soap
 
 
 class Stage(NamedTuple):
@@ -39,6 +40,9 @@ def optimizer(net: Network, model: dict[str, Any]) -> torch.optim.Optimizer:
     if model["optimizer"] == "muon":
         kernels = [w for name, w in net.named_parameters() if w.requires_grad and w.dim() == 4 and "mcnn" not in name]
         return Muon(weights, kernels, model["muon_gain"], model["weight_decay"])
+    if model["optimizer"] == "soap":
+        rotated = [w for name, w in net.named_parameters() if w.dim() > 2 and name != "classifier"]
+        return Soap(weights, rotated, model["weight_decay"])
     if model["optimizer"] == "sgd":
         fused = net.dtype != torch.float16  # if fp16's scaler skips the first step, fused momentum starts as garbage
         return torch.optim.SGD(weights, momentum=model["momentum"], weight_decay=model["weight_decay"], fused=fused)
