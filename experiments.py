@@ -109,7 +109,8 @@ def row_conf(args: argparse.Namespace, preset: str, changes: Conf) -> Conf:
         if args.preset and 0 < own["ce_iter"] < own["total_iter"]:
             settings["lr"] /= 10
     free = model.training.run.FREE | {"test_frames", "raw_path"}
-    fixed = {key: value for key, value in (conf["data"] | settings).items() if key not in free}
+    unsaid = (model.checkpoint.PAPERS_NETWORK | model.checkpoint.PAPERS_BATCHES).items()  # so version 1 runs carry on
+    fixed = {k: v for k, v in (conf["data"] | settings).items() if k not in free and (k, v) not in unsaid}
     settings["model_name"] += "-" + digest(fixed)  # rows that are the same run, in any sweep, train once
     return conf
 

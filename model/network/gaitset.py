@@ -104,15 +104,12 @@ class GaitSet(Network):
 
     def loss(self, features: Tensor, labels: Tensor, stage: str) -> dict[str, Tensor]:
         strips = self.head(features)[None] if stage == "reduce" else self.map_strips(features)
-        if stage == "ce":
-            assert self.classifier is not None
-            figures = cross_entropy(strips, self.classifier, labels)
-        else:
-            hard = self.settings["hard_or_full_trip"] == "hard"
-            figures = triplet_loss(strips, labels, self.settings["margin"], hard)
-            if self.classifier is not None:
-                named = cosine_cross_entropy(self.directions(strips).transpose(0, 1), self.classifier, labels)
-                figures |= named | {"loss": figures["loss"] + named["loss"]}
+        hard = self.settings["hard_or_full_trip"] == "hard"
+        figures = {} if stage == "ce" else triplet_loss(strips, labels, self.settings["margin"], hard)
+        if self.classifier is not None:  # with a neck, it stays beside the triplet loss
+            classify = cosine_cross_entropy if self.neck else cross_entropy
+            found = classify(self.directions(strips).transpose(0, 1), self.classifier, labels)
+            figures |= found | {"loss": figures.get("loss", 0) + found["loss"]}
         return figures | {"distance": spread(strips)}
 
     def describe(self) -> str:

@@ -35,7 +35,9 @@ class Run:
         """The checkpoint at `iteration`, or the newest."""
         found = self.checkpoints()
         if not found:
-            raise ModelError(f"There is no checkpoint in {self.folder.resolve()}. Run train.py, or pass --checkpoint.")
+            raise ModelError(
+                f"There is no checkpoint in {self.folder.resolve()}. Run train.py, or try --checkpoint pretrained."
+            )
         if iteration is not None and iteration not in found:
             raise ModelError(f"{self.folder} has no checkpoint at {iteration}. It has {', '.join(map(str, found))}.")
         return found[max(found) if iteration is None else iteration]
