@@ -236,7 +236,7 @@ def test_folded_head_equals_the_layers():
     )
 
 
-@pytest.mark.parametrize("rows", [1, 9, 40])
+@pytest.mark.parametrize("rows", [1, 9, 130])
 def test_euclidean_and_strip_distances(rows):
     torch.manual_seed(rows)
     a, b = torch.randn(rows, 62 * 10), torch.randn(530, 62 * 10)

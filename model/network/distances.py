@@ -23,6 +23,14 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
     return squares.clamp_(min=0).sqrt_()
 
 
+def mean_euclidean(a: Tensor, b: Tensor, parts: int) -> Tensor:
+    """The mean of the distances between equal parts of the rows."""
+    x, y = (rows.unflatten(1, (parts, -1)).transpose(0, 1) for rows in (a, b))
+    if len(a) > 8 and parts * len(a) * len(b) <= 2**22:  # a call for each part would cost more than its arithmetic
+        return torch.cdist(x, y).mean(0)
+    return reduce(Tensor.add_, map(euclidean, x, y)) / parts
+
+
 def l1(a: Tensor, b: Tensor) -> Tensor:
     if a.is_cuda or (a.is_cpu and a.requires_grad):
         return torch.cdist(a, b, p=1)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .base import Network
-from .distances import euclidean
+from .distances import euclidean, mean_euclidean
 from .layers import Conv, max_pool
 from .losses import cosine_cross_entropy, cross_entropy, spread, triplet_loss
 from .set_pooling import SetPooling
@@ -118,8 +118,5 @@ class GaitSet(Network):
 
     def distances(self, a: Tensor, b: Tensor) -> Tensor:
         """Euclidean on the whole embedding (section 3.6), or the mean over strips as in OpenGait."""
-        parts = self.strips if self.settings["distance"] == "strip" and self.reduction is None else 1
-        total = a.new_zeros(len(a), len(b))
-        for x, y in zip(a.chunk(parts, 1), b.chunk(parts, 1), strict=True):
-            total += euclidean(x, y)
-        return total / parts
+        by_strip = self.settings["distance"] == "strip" and self.reduction is None
+        return mean_euclidean(a, b, self.strips) if by_strip else euclidean(a, b)
