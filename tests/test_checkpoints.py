@@ -1,8 +1,12 @@
+import json
+
 import pytest
 import torch
-from helpers import Bomb, call, make_net, refusal
+from helpers import Bomb, call, make_net, newest, refusal
+from torch.utils.flop_counter import FlopCounterMode
 
 import config
+import model
 from model import checkpoint
 
 
@@ -42,6 +46,31 @@ def test_other_tools_weights(style, tmp_path, tiny):
 def test_ours_is_versioned_and_holds_only_plain_values(checkpoints):
     found = torch.load(checkpoints["gaitset"], weights_only=True)
     assert (found["format"], found["version"], found["config"]["model"]["hidden_dim"]) == ("gaitset-checkpoint", 2, 8)
+
+
+def test_the_shipped_weights_are_the_fast_presets(tiny, tmp_path):
+    found, preset = checkpoint.load(checkpoint.PRETRAINED), config.load("fast")["model"]
+    assert checkpoint.PRETRAINED.stat().st_size < 6e6 and found["iteration"] == preset["total_iter"]
+    assert [k for k, v in found["config"]["model"].items() if v != preset[k]] == ["num_workers", "processes"]
+    assert [int(subject) for _, subject, _ in found["seen"]] == list(range(1, 75))
+    call("test", "--checkpoint", "pretrained", "--json", tmp_path / "r.json", *tiny)
+    assert json.loads((tmp_path / "r.json").read_text())["rank1"]["NM"]["mean"] > 50  # chance is 33
+
+
+def test_fine_tuning_the_shipped_weights(tiny, tmp_path):
+    call("train", *tiny, "model.start_from=pretrained", "model.channels=32,64,128", "model.hidden_dim=128")
+    before, after = checkpoint.load(checkpoint.PRETRAINED)["weights"]["hpm"], newest(tmp_path)["weights"]["hpm"]
+    assert 0 < (after - before).abs().max() < 1e-3
+
+
+def test_the_fast_network_costs_less_than_the_papers():
+    def cost(preset, frames):
+        net = model.network.build(config.load(preset)["model"]).eval().to("meta")
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            net(torch.zeros(frames, 1, 64, 44, device="meta"), [frames])
+        return counter.get_total_flops()
+
+    assert all(cost("fast", frames) < 0.53 * cost(None, frames) for frames in (1, 100))
 
 
 def test_version_1_opens_and_carries_on(tiny, tmp_path):

@@ -87,6 +87,8 @@ def test_training_beats_the_untrained_network_on_unseen_walkers(tmp_path):
 
 def test_the_wheel_holds_only_gaitset_and_runs_elsewhere(tmp_path):
     shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "work", "build", "*.egg-info"))
+    (tmp_path / "source/work").mkdir()
+    shutil.copy(ROOT / "work/pretrained.pt", tmp_path / "source/work")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source"]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -98,9 +100,10 @@ def test_the_wheel_holds_only_gaitset_and_runs_elsewhere(tmp_path):
     code = "; ".join(f"import gaitset.{script}" for script in SCRIPTS) + "".join(
         f"; gaitset.{s}.main()" for s in SCRIPTS[:3]
     )
+    code += "; gaitset.infer.Recognizer('pretrained')"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     ran = subprocess.run(
         [sys.executable, "-c", code, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert "===Rank-1" in ran.stdout, ran.stderr
+    assert "===Rank-1" in ran.stdout and ran.returncode == 0, ran.stderr
     assert (tmp_path / "work/checkpoint/demo/0000001.pt").exists()

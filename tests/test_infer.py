@@ -77,13 +77,12 @@ def test_bad_galleries_are_refused(checkpoints, people, tmp_path):
     assert "g.npz is damaged" in refusal(*command) and not (tmp_path / "ran").exists()
 
 
-def test_the_readmes_python(checkpoints, people, tmp_path, monkeypatch, capsys):
+def test_the_readmes_python(people, tmp_path, monkeypatch, capsys):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     shutil.copytree(people / "077/018", tmp_path / "clip")
-    shutil.copy(checkpoints["gaitset"], tmp_path / "weights.pt")
     monkeypatch.chdir(tmp_path)
     exec(code)
-    assert "077" in capsys.readouterr().out
+    assert "[{'subject': '077'" in capsys.readouterr().out
 
 
 def assert_runs_like(graph, net):
