@@ -3,7 +3,7 @@ from functools import reduce
 
 import pytest
 import torch
-from helpers import call, make_net, newest, refusal
+from helpers import call, newest, refusal
 
 import config
 import data_loader
@@ -167,10 +167,9 @@ def test_the_fast_recipe_resumes_bit_for_bit(tiny, tmp_path):
 
 def test_sets_grow_and_wear_coats_alike_on_every_process(store):
     opened, changed = data_loader.Store(store), []
+    settings = config.conf["model"] | {"batch_size": (4, 4), "frame_num": 1, "frame_steps": (2, 4)}
     plain, coated = (
-        data_loader.sampling.Sampler(opened, opened.sequences, (), make_net(**settings, augment=on).settings)
-        for settings in [{"batch_size": (4, 4), "frame_num": 1, "frame_steps": (2, 4)}]
-        for on in (False, True)
+        data_loader.sampling.Sampler(opened, opened.sequences, (), settings | {"augment": on}) for on in (False, True)
     )
     for step, count in enumerate([1, 1, 2, 2, 4, 4]):
         before, after = (sampler.batch(step, "triplet", slice(None), 1, False) for sampler in (plain, coated))

@@ -42,10 +42,10 @@ class Soap(torch.optim.Optimizer):
             for axis, covariance in enumerate(state["covariances"], 1):
                 rows = grad.movedim(axis, 1).flatten(2)
                 covariance.baddbmm_(rows, rows.mT, beta=BETAS[1], alpha=1 - BETAS[1])
-            if state["count"] % 20 == 0 or state["count"] in (2, 5, 10):  # they turn slowly, once under way
+            count = state["count"] = state["count"] + 1
+            if count % 20 == 1 or count in (3, 6, 11):  # they turn slowly, once under way
                 state["bases"] = [eigenvectors(covariance) for covariance in state["covariances"]]
-            bases, count = state["bases"], state["count"] + 1
-            state["count"] = count
+            bases = state["bases"]
             mean = state["mean"].lerp_(grad, 1 - BETAS[0])
             square = state["square"].lerp_(rotate(grad, bases).square(), 1 - BETAS[1])
             if count > 1:  # in its own eigenvectors, most of the first gradient is rounding error
