@@ -36,3 +36,4 @@ def reuse_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
         mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+        mallopt(-2, 2**27)  # M_TOP_PAD, which keeps the heaps of other threads too

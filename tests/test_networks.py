@@ -1,5 +1,8 @@
 """The fast networks and losses, held to the plain versions."""
 
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +15,7 @@ from benchmarks import plain
 from model.network import winograd
 from model.network.distances import euclidean
 from model.network.losses import cross_entropy, triplet_loss
+from model.network.pieces import share_out
 from model.network.set_pooling import median
 from model.network.siamese import band, normalise_and_pool
 
@@ -69,8 +73,7 @@ def test_the_neck_and_its_loss():
 @pytest.mark.parametrize("seed", range(12))
 def test_winograd_is_a_convolution(seed, monkeypatch):
     torch.manual_seed(seed)
-    monkeypatch.setattr(winograd, "TILES", 20)
-    monkeypatch.setattr(winograd, "_sparse", winograd._sparse.__wrapped__)
+    monkeypatch.setattr(winograd, "PIXELS", 200)
     frames, inputs, outputs, height, width = torch.randint(1, 14, (5,)).tolist()
     x = torch.randn(frames, inputs, height, width)
     x = x.contiguous(memory_format=torch.channels_last) if seed % 2 else x
@@ -105,6 +108,40 @@ def test_dropping_repeats_and_recomputing_keep_the_gradient(store):
     same_gradients(
         net, ours, plain.triplet(plain.gaitset(net.state_dict(keep_vars=True), sets, net.settings), labels, 0.2)
     )
+
+
+@pytest.mark.parametrize("variant", [{}, {"set_pooling": "pixel"}], ids=str)
+@pytest.mark.parametrize("threads", [2, 9])
+def test_cores_that_take_their_own_pieces_keep_the_gradient(threads, variant):
+    net, sets, labels = make_net(**variant), noise(4, 3, 1), torch.arange(4) // 2
+    net.cpu_piece, net.memory = 3, 4 * 7 * net.saved_values(sets[0, 0])  # two pieces are kept, and two run again
+    expected = plain.triplet(plain.gaitset(net.state_dict(keep_vars=True), sets, net.settings), labels, 0.2)
+    seen, maps = set(), net.frame_maps
+    net.frame_maps = lambda frames: seen.add(torch.get_num_threads()) or maps(frames)
+    torch.set_num_threads(threads)
+    try:
+        same_gradients(net, net.loss(net.features(sets.flatten(0, 1), [3] * 4), labels, "triplet")["loss"], expected)
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(1)
+    assert seen == {max(1, threads // 4)}
+
+
+def test_a_forked_process_gets_workers_of_its_own():
+    def shares():
+        return share_out(list, 5, on_cpu=True, fixed=True)
+
+    torch.set_num_threads(2)
+    try:
+        assert shares() == [[0, 2, 4], [1, 3]]
+        assert sorted(sum(share_out(list, 5, on_cpu=True, fixed=False), [])) == [0, 1, 2, 3, 4]
+        child = multiprocessing.get_context("fork").Process(target=shares, daemon=True)
+        child.start()
+        child.join(30)
+        assert child.exitcode == 0
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_recomputing_saves_memory():

@@ -1,26 +1,12 @@
 """What the two networks share: equation 1 of GaitSet, f = H(G(F(x1), ..., F(xn))), run in pieces."""
 
-from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
-
-def pieces(lengths: list[int], limit: int) -> Iterator[list[int]]:
-    """Runs of whole sets with at most `limit` frames. A longer set is a piece of its own."""
-    piece: list[int] = []
-    for length in lengths:
-        if piece and sum(piece) + length > limit:
-            yield piece
-            piece = []
-        piece.append(length)
-    yield piece
-
-
-def join(parts: Sequence[Sequence[Tensor]]) -> list[Tensor]:
-    return list(parts[0]) if len(parts) == 1 else [torch.cat(maps) for maps in zip(*parts, strict=True)]
+from .pieces import InPieces, join, split
 
 
 class Network(nn.Module):
@@ -28,13 +14,14 @@ class Network(nn.Module):
 
     window = 1  # how many frames, the newest first, make one member of a set
     cpu_piece = 32  # frames whose activations stay in a CPU's cache
+    frame_layers: str  # the name of the module that holds the weights of F
     poolings: nn.ModuleList
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__()
         self.settings = settings
         self.dtype = torch.float32  # of the convolutions; embeddings and losses are always fp32
-        self.memory = 3e9  # bytes of activations kept for the backward pass; the rest is computed again
+        self.memory = 2.4e9  # bytes of activations kept for the backward pass; the rest is computed again
         self.ignores_repeats = settings["set_pooling"] == "max" and not settings["gei"]
 
     def frame_maps(self, frames: Tensor) -> list[Tensor]:
@@ -76,14 +63,16 @@ class Network(nn.Module):
         if self.settings["gei"]:
             frames = torch.stack([part.float().mean(0) for part in frames.split(lengths)])
             lengths = [1] * len(lengths)
-        kept = self.memory / (self.saved_values(frames[0]) * self.dtype.itemsize)
-        pooled, end = [], 0
-        for piece in pieces(lengths, self._piece(frames)):
-            start, end = end, end + sum(piece)
-            if end > kept and torch.is_grad_enabled():
-                pooled.append(checkpoint(self._pooled, frames[start:end], piece, use_reentrant=False))
-            else:
-                pooled.append(self._pooled(frames[start:end], piece))
+        limit = self._piece(frames)
+        cuts = [-(-length // limit) if self.ignores_repeats else 1 for length in lengths]
+        pieces = split(frames, [(n + i) // c for n, c in zip(lengths, cuts, strict=True) for i in range(c)], limit)
+        weights = [*getattr(self, self.frame_layers).parameters(), *self.poolings.parameters()]
+        weights = [weight for weight in weights if weight.requires_grad and torch.is_grad_enabled()]
+        room = self.memory / (self.saved_values(frames[0]) * self.dtype.itemsize) if weights else 0
+        kept = sum(end <= room for end in accumulate(len(part) for part, _ in pieces))
+        pooled = InPieces.apply(self._pooled, pieces, kept, *weights)  # type: ignore[no-untyped-call]
+        if max(cuts) > 1:  # a long set's max is the max of its parts' maxima
+            pooled = [pool(m, cuts) for pool, m in zip(self.poolings, pooled, strict=True)]
         return self._sets(pooled)
 
     def subset_features(self, frames: Tensor, subsets: list[Tensor]) -> Tensor:
@@ -92,9 +81,8 @@ class Network(nn.Module):
             return self.features(frames[torch.cat(subsets)], [len(rows) for rows in subsets])
         maps = self._maps(frames)
         layers = list(zip(self.poolings, [m.permute(0, 2, 3, 1) for m in maps], strict=True))
-        return self._sets(
-            [[pool(m.index_select(0, rows).permute(0, 3, 1, 2), [len(rows)]) for pool, m in layers] for rows in subsets]
-        )
+        sets = [[pool(m.index_select(0, r).permute(0, 3, 1, 2), [len(r)]) for pool, m in layers] for r in subsets]
+        return self._sets(join(sets))
 
     def _piece(self, frames: Tensor) -> int:
         return self.cpu_piece if frames.is_cpu else 16 * self.cpu_piece
@@ -103,13 +91,8 @@ class Network(nn.Module):
         return join([self.frame_maps(part) for part in frames.split(self._piece(frames))])
 
     def _pooled(self, frames: Tensor, lengths: list[int]) -> list[Tensor]:
-        parts = frames.split(self._piece(frames))
-        if len(parts) > 1 and self.ignores_repeats:  # one long set: its max is the max of its parts' maxima
-            maps, lengths = join([self._pooled(part, [len(part)]) for part in parts]), [len(parts)]
-        else:
-            maps = self._maps(frames)
-        return [pool(m, lengths) for pool, m in zip(self.poolings, maps, strict=True)]
+        return [pool(m, lengths) for pool, m in zip(self.poolings, self._maps(frames), strict=True)]
 
-    def _sets(self, pooled: list[list[Tensor]]) -> Tensor:
-        parts = zip(*(maps.split(self._piece(maps)) for maps in join(pooled)), strict=True)
+    def _sets(self, pooled: list[Tensor]) -> Tensor:
+        parts = zip(*(maps.split(self._piece(maps)) for maps in pooled), strict=True)
         return torch.cat([self.set_features(list(part)) for part in parts])

@@ -28,12 +28,15 @@ class Block(nn.Module):
         nn.init.xavier_uniform_(self.first.weight)
         nn.init.xavier_uniform_(self.second.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, activate: bool = True) -> Tensor:
         x = self.second(F.leaky_relu_(self.first(x)))
-        return F.leaky_relu_(max_pool(x) if self.pool else x)  # LeakyReLU is monotone, so it can follow the pool
+        x = max_pool(x) if self.pool else x
+        return F.leaky_relu_(x) if activate else x  # LeakyReLU is monotone, so it can follow any max
 
 
 class GaitSet(Network):
+    frame_layers = "blocks"
+
     def __init__(self, settings: dict[str, Any], classes: int = 0) -> None:
         super().__init__(settings)
         a, b, c = settings["channels"]
@@ -65,20 +68,20 @@ class GaitSet(Network):
 
     def saved_values(self, frame: Tensor) -> float:
         a, b, c = self.settings["channels"]
-        per_pixel = (1.4 * a + 0.35 * b) / self.settings["stride"] ** 2 + 0.125 * c
-        return float(frame.numel() * per_pixel * (1 if self.ignores_repeats else 2))
+        per_pixel = (1.4 * a + 0.35 * b) / self.settings["stride"] ** 2 + 0.0625 * c
+        return float(frame.numel() * per_pixel * (1 if self.ignores_repeats else 2.2))
 
     def frame_maps(self, frames: Tensor) -> list[Tensor]:
         maps = [frames.to(self.dtype) / 255]
-        for block in self.blocks:
-            maps.append(block(maps[-1]))
+        for block, activate in zip(self.blocks, (True, True, not self.ignores_repeats), strict=True):
+            maps.append(block(maps[-1], activate))
         return maps[-len(self.poolings) :]
 
     def set_features(self, pooled: list[Tensor]) -> Tensor:
         """MGP (section 3.4), then the pooling half of HPM (section 3.3): (sets, strips, channels)."""
-        branches = [pooled[-1]]
+        branches = [F.leaky_relu(pooled[-1]) if self.ignores_repeats else pooled[-1]]  # C6's, after the set's max
         if self.mgp:
-            branches.append(self.mgp[1](self.mgp[0](pooled[0]) + pooled[1]) + pooled[2])
+            branches.append(self.mgp[1](self.mgp[0](pooled[0]) + pooled[1]) + branches[0])
         strips = []
         for branch in branches:
             x = branch.permute(0, 2, 3, 1).float()

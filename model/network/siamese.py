@@ -57,6 +57,7 @@ def normalise_and_pool(x: Tensor, neighbours: Tensor) -> Tensor:
 class Siamese(Network):
     window = 2  # a frame, and the one filmed before it
     cpu_piece = 8
+    frame_layers = "fcnn"
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TILES = 600  # at a time, so that they stay in the cache
+PIXELS = 12_000  # at a time, so that their tiles stay in the cache
 
 
 def pays(x: Tensor) -> bool:
@@ -26,54 +26,49 @@ def _values(terms: int) -> Tensor:
     return torch.cat([points[:, None] ** torch.arange(terms), torch.eye(terms)[-1:]])
 
 
-A, G, B = (torch.kron(m, m).float() for m in (_values(4), _values(3), _values(6).inverse().T.contiguous()))
+A, B = _values(4).float(), _values(6).inverse().T.float()
+G = torch.kron(_values(3), _values(3)).float()
 
 
-def _frames(height: int, width: int) -> int:
-    return max(1, TILES // (-(-height // 4) * -(-width // 4)))
-
-
-@lru_cache(maxsize=32)
-def _sparse(side: int, height: int, width: int, back: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Cutting frames into tiles of `side` and transforming each, as one CSR matrix; or its transpose."""
+@lru_cache(maxsize=1024)
+def _sparse(side: int, lines: int, length: int, back: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Cutting lines into windows of `side` and transforming each, as a CSR matrix; or its transpose."""
     matrix, edge = (B, 1) if side == 6 else (A, 0)
-    pixels = torch.arange(_frames(height, width) * height * width).view(-1, height, width)
-    padded = F.pad(pixels, (edge, edge + -width % 4, edge, edge + -height % 4), value=-1)
-    tiles = padded.unfold(1, side, 4).unfold(2, side, 4).reshape(-1, side * side)
-    i, j = (matrix.abs() > 1e-9).nonzero().T
-    inside = tiles[:, j] >= 0
-    rows, columns = (36 * torch.arange(len(tiles))[:, None] + i)[inside], tiles[:, j][inside]
-    values = matrix[i, j].expand_as(inside)[inside]
+    padded = F.pad(torch.arange(lines * length).view(lines, length), (edge, edge + -length % 4), value=-1)
+    windows = padded.unfold(1, side, 4).reshape(-1, side)
+    weights = matrix[:, None] * (windows >= 0)  # (6, windows, side)
+    place, window, tap = (weights.abs() > 1e-9).nonzero().T
+    rows, columns, values = place * len(windows) + window, windows[window, tap], weights[place, window, tap]
     if back:
         (rows, order), columns = columns.int().sort(stable=True), rows
         columns, values = columns[order], values[order]
-    counts = rows.bincount(minlength=0 if back else 36 * len(tiles))
-    return F.pad(counts.cumsum(0), (1, 0)).int(), columns.int(), values
+    counts = rows.bincount(minlength=lines * length if back else 6 * len(windows))
+    return columns.int(), (counts.cumsum(0) - counts).int(), values
 
 
 def _transform(x: Tensor, side: int, shape: torch.Size, back: bool = False) -> Tensor:
-    """(frames, H, W, channels) → (tiles, 36, channels), or back. embedding_bag is torch's fastest sparse product."""
-    frames, height, width, _ = shape
-    starts, columns, values = _sparse(side, height, width, back)
-    rows = (len(starts) - 1) // _frames(height, width) * frames
-    end = int(starts[rows])
-    y = F.embedding_bag(columns[:end], x.flatten(0, -2), starts[:rows], mode="sum", per_sample_weights=values[:end])
-    return y.view(frames, height, width, -1) if back else y.unflatten(0, (-1, 36))
-
-
-def _mix(tiles: Tensor, kernels: Tensor) -> Tensor:
-    """A product of matrices for each of the 36 places in a tile."""
-    result = tiles.new_empty(len(tiles), 36, kernels.shape[2])
-    torch.bmm(tiles.transpose(0, 1), kernels, out=result.transpose(0, 1))
-    return result
+    """Maps → (36, tiles, channels), down the columns and then along the rows; or back."""
+    frames, _, height, width = shape
+    x = x if back else x.permute(0, 2, 3, 1)
+    channels = x.shape[-1]
+    passes = [(frames, height, width * channels), (6 * frames * -(-height // 4), width, channels)]
+    for lines, length, size in passes[:: -1 if back else 1]:  # embedding_bag is torch's fastest sparse product
+        columns, starts, values = _sparse(side, lines, length, back)
+        x = F.embedding_bag(columns, x.reshape(-1, size), starts, mode="sum", per_sample_weights=values)
+    return x.view(frames, height, width, channels).permute(0, 3, 1, 2) if back else x.view(36, -1, channels)
 
 
 def _kernels(weight: Tensor) -> Tensor:
-    return (G @ weight.reshape(-1, 9).T).view(36, *weight.shape[:2])
+    """(36, inputs, outputs)"""
+    return (G @ weight.permute(3, 2, 1, 0).reshape(9, -1)).view(36, -1, len(weight))
 
 
 def _parts(x: Tensor) -> tuple[Tensor, ...]:
-    return torch.split(x.permute(0, 2, 3, 1), _frames(*x.shape[2:]))
+    return x.detach().chunk(1 + x[:, 0].numel() // PIXELS)
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0].detach()  # autograd forbids changing a view of ours
 
 
 class Winograd(torch.autograd.Function):
@@ -82,19 +77,16 @@ class Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        kernels = _kernels(weight).mT
-        y = torch.empty(len(x), len(weight), *x.shape[2:], dtype=x.dtype, memory_format=torch.channels_last)
-        for part, out in zip(_parts(x), _parts(y), strict=True):
-            out.copy_(_transform(_mix(_transform(part, 6, part.shape), kernels), 4, part.shape, back=True))
-        return y
+        kernels = _kernels(weight)
+        return _join([_transform(_transform(p, 6, p.shape) @ kernels, 4, p.shape, back=True) for p in _parts(x)])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        kernels, x_grad = _kernels(weight), torch.empty_like(x)
+        kernels, x_grads = _kernels(weight), []
         total = torch.zeros_like(kernels)
-        for part, given, out in zip(_parts(x), _parts(grad), _parts(x_grad), strict=True):
+        for part, given in zip(_parts(x), _parts(grad), strict=True):
             tiles = _transform(given, 4, part.shape)
-            total.baddbmm_(tiles.permute(1, 2, 0), _transform(part, 6, part.shape).transpose(0, 1))
-            out.copy_(_transform(_mix(tiles, kernels), 6, part.shape, back=True))
-        return x_grad, (total.flatten(1).T @ G).view_as(weight)
+            total.baddbmm_(_transform(part, 6, part.shape).mT, tiles)
+            x_grads.append(_transform(tiles @ kernels.mT, 6, part.shape, back=True))
+        return _join(x_grads), (G.T @ total.flatten(1)).view(weight.shape[::-1]).permute(3, 2, 1, 0)
