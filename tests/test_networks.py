@@ -13,7 +13,7 @@ import data_loader
 import model
 from benchmarks import plain
 from model.network import winograd
-from model.network.distances import euclidean
+from model.network.distances import euclidean, weighted_l1
 from model.network.losses import cross_entropy, triplet_loss
 from model.network.pieces import share_out
 from model.network.set_pooling import median
@@ -121,6 +121,8 @@ def test_cores_that_take_their_own_pieces_keep_the_gradient(threads, variant):
     torch.set_num_threads(threads)
     try:
         same_gradients(net, net.loss(net.features(sets.flatten(0, 1), [3] * 4), labels, "triplet")["loss"], expected)
+        losses = (net.features(sets.flatten(0, 1), [3] * 4).square().sum() for _ in range(2))
+        assert torch.equal(*(torch.autograd.grad(loss, net.blocks[0].first.weight)[0] for loss in losses))
         with ThreadPoolExecutor(1) as pool:
             assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
     finally:
@@ -142,6 +144,20 @@ def test_a_forked_process_gets_workers_of_its_own():
         assert child.exitcode == 0
     finally:
         torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("memory", [0, 1e9])
+@pytest.mark.parametrize(
+    "variant",
+    [*VARIANTS[:8], {"neck": True}, {"hard_or_full_trip": "hard"}, *SIAMESE, {"network": "siamese", "pairs": "all"}],
+    ids=str,
+)
+def test_no_step_on_a_gpu_waits_for_a_value(variant, memory):
+    """Meta tensors have no values, so asking for one fails. They also take the branches that are not the CPU's."""
+    net = make_net(2, batch_size=(2, 2), **variant).to("meta")
+    net.memory, frames = memory, noise(12, net.window).to("meta")
+    net.loss(net.features(frames, [3] * 4), torch.arange(4, device="meta"), "triplet")["loss"].backward()
+    assert all(w.grad.shape == w.shape for w in net.parameters() if w.requires_grad)
 
 
 def test_recomputing_saves_memory():
@@ -261,6 +277,16 @@ def test_siamese_loss_and_gradients(pooling, pairs):
         odds = [judged((a, a ^ 1), (a, a ^ 3)).diff()[:, 0] for a in range(4)]
         expected = F.cross_entropy(torch.stack(odds), torch.zeros(4, dtype=torch.long))
     same_gradients(net, net.loss(features, labels, "pairs")["loss"], expected, 5e-3)
+
+
+@pytest.mark.parametrize("on_cpu", [False, True])
+def test_weighted_l1_on_any_device(on_cpu, monkeypatch):
+    torch.manual_seed(0)
+    given = a, b, weight = [torch.randn(*shape, requires_grad=True) for shape in ((3, 2000), (4, 2000), (2000,))]
+    monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)
+    ours, theirs = weighted_l1(*given), (a[:, None] - b).abs() @ weight
+    for x, y in zip(*((z, *torch.autograd.grad(z.sum(), given)) for z in (ours, theirs)), strict=True):
+        torch.testing.assert_close(x, y, rtol=1e-3, atol=1e-3)
 
 
 @torch.no_grad()

@@ -27,26 +27,20 @@ def plain(values: Any) -> Any:
     return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
 
 
-def by_condition(values: xr.DataArray) -> dict[str, Any]:
-    return dict(zip(values.condition.values.tolist(), plain(values), strict=True))
-
-
 def as_json(results: Results) -> dict[str, Any]:
     cells = results.cells
     measures = {f"rank{k}": cells.accuracy.sel(rank=k) for k in (1, 2, 5)}
     measures |= {"eer": cells.eer, "rank1_enrolled": cells.enrolled}
     found: dict[str, Any] = {f"{side}_views": cells[f"{side}_view"].values.tolist() for side in ("probe", "gallery")}
-    for name, values in measures.items():
-        parts = {
-            "mean": mean(values),
-            "mean_with_identical_views": mean(values, True),
-            "per_view": per_view(values),
-            "matrix": values,
-        }
-        found[name] = {
-            c: {key: plain(part.sel(condition=c)) for key, part in parts.items()} for c in by_condition(values)
-        }
-    found |= {"cmc": by_condition(mean(cells.accuracy)), "counts": results.counts}
+    stack = cells.eer.expand_dims(measure=len(measures)).copy(data=list(measures.values()))  # xarray's calls are slow
+    views = per_view(stack)
+    parts = {"mean": views.mean("probe_view"), "mean_with_identical_views": mean(stack, True)}
+    arrays = {key: part.values for key, part in (parts | {"per_view": views, "matrix": stack}).items()}
+    conditions = list(enumerate(cells.condition.values.tolist()))
+    for m, name in enumerate(measures):
+        found[name] = {c: {key: plain(array[m, i]) for key, array in arrays.items()} for i, c in conditions}
+    cmc = plain(mean(cells.accuracy))
+    found |= {"cmc": {c: cmc[i] for i, c in conditions}, "counts": results.counts}
     if results.scores:
         genuine, impostor = (np.sort(np.concatenate(side)) for side in zip(*results.scores.values(), strict=True))
         at_eer, at_one = metrics.equal_error(genuine, impostor)[1], metrics.threshold_at(impostor, 0.01)

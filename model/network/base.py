@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .pieces import InPieces, join, split
+from .pieces import InPieces, each, join, split
 
 
 class Network(nn.Module):
@@ -79,19 +79,22 @@ class Network(nn.Module):
         """Features of sets that share `frames`, each a list of row numbers. A frame passes through F once."""
         if self.settings["gei"]:
             return self.features(frames[torch.cat(subsets)], [len(rows) for rows in subsets])
-        maps = self._maps(frames)
-        layers = list(zip(self.poolings, [m.permute(0, 2, 3, 1) for m in maps], strict=True))
-        sets = [[pool(m.index_select(0, r).permute(0, 3, 1, 2), [len(r)]) for pool, m in layers] for r in subsets]
-        return self._sets(join(sets))
+        cores = torch.get_num_threads() if frames.is_cpu else 1
+        parts = frames.chunk(cores * -(-len(frames) // (cores * self._piece(frames))))  # as many for each core
+        maps = [m.permute(0, 2, 3, 1) for m in join(each(self.frame_maps, parts, frames.is_cpu))]
+
+        def pooled(rows: Tensor) -> list[Tensor]:
+            layers = zip(self.poolings, maps, strict=True)
+            return [pool(m.index_select(0, rows).permute(0, 3, 1, 2), [len(rows)]) for pool, m in layers]
+
+        return self._sets(join(each(pooled, subsets, frames.is_cpu)))
 
     def _piece(self, frames: Tensor) -> int:
         return self.cpu_piece if frames.is_cpu else 16 * self.cpu_piece
 
-    def _maps(self, frames: Tensor) -> list[Tensor]:
-        return join([self.frame_maps(part) for part in frames.split(self._piece(frames))])
-
     def _pooled(self, frames: Tensor, lengths: list[int]) -> list[Tensor]:
-        return [pool(m, lengths) for pool, m in zip(self.poolings, self._maps(frames), strict=True)]
+        maps = join([self.frame_maps(part) for part in frames.split(self._piece(frames))])
+        return [pool(m, lengths) for pool, m in zip(self.poolings, maps, strict=True)]
 
     def _sets(self, pooled: list[Tensor]) -> Tensor:
         parts = zip(*(maps.split(self._piece(maps)) for maps in pooled), strict=True)

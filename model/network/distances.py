@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+FEW = 8  # rows that are subtracted directly, which is exact near zero
+
 
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
-    if len(a) <= 8:  # few enough to subtract directly, which is exact near zero
+    if len(a) <= FEW:
         return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
     if not a.is_cpu:
         return torch.cdist(a, b)
@@ -26,13 +28,13 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
 def mean_euclidean(a: Tensor, b: Tensor, parts: int) -> Tensor:
     """The mean of the distances between equal parts of the rows."""
     x, y = (rows.unflatten(1, (parts, -1)).transpose(0, 1) for rows in (a, b))
-    if len(a) > 8 and parts * len(a) * len(b) <= 2**22:  # a call for each part would cost more than its arithmetic
+    if len(a) > FEW and parts * len(a) * len(b) <= 2**22:  # a call for each part would cost more than its arithmetic
         return torch.cdist(x, y).mean(0)
     return reduce(Tensor.add_, map(euclidean, x, y)) / parts
 
 
 def l1(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_cuda or (a.is_cpu and a.requires_grad):
+    if a.is_cuda or (a.requires_grad and not a.is_mps):
         return torch.cdist(a, b, p=1)
     # |x − y| = 2 max(x, y) − x − y, and the CPU's max and sum are vectorised where its cdist is not.
     larger, step = a.new_empty(len(a), len(b)), max(1, 2048 // len(b))
@@ -46,5 +48,8 @@ def weighted_l1(a: Tensor, b: Tensor, weight: Tensor) -> Tensor:
     total = a.new_zeros(len(a), len(b))
     for x, y, w in zip(a.split(1458, 1), b.split(1458, 1), weight.split(1458), strict=True):  # cache-sized
         x, y, up = x * w, y * w, w > 0
-        total = total + l1(x[:, up], y[:, up]) - l1(x[:, ~up], y[:, ~up])
+        if a.is_cpu or not a.requires_grad:
+            total = total + l1(x[:, up], y[:, up]) - l1(x[:, ~up], y[:, ~up])
+        else:  # picking columns would make a training step wait for the GPU to count them
+            total = total + l1(x * up, y * up) - l1(x * ~up, y * ~up)
     return total

@@ -53,6 +53,12 @@ def share_out(work: Callable[[Iterable[int]], T], count: int, on_cpu: bool, fixe
     return [job.result() for job in jobs]
 
 
+def each(work: Callable[[Any], T], items: Sequence[Any], on_cpu: bool, fixed: bool = False) -> list[T]:
+    """[work(item) for item in items], shared out."""
+    shares = share_out(lambda share: {i: work(items[i]) for i in share}, len(items), on_cpu, fixed)
+    return [result for _, result in sorted(item for share in shares for item in share.items())]
+
+
 class InPieces(torch.autograd.Function):
     """join([work(*piece) for piece in pieces]), where only `weights` need gradients.
 
@@ -61,14 +67,11 @@ class InPieces(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, work: Callable[..., list[Tensor]], pieces: list[Piece], kept: int, *weights: Tensor) -> Any:
-        maps: list[list[Tensor]] = [[]] * len(pieces)
+        def run(i: int) -> list[Tensor]:
+            with torch.set_grad_enabled(i < kept):
+                return work(*pieces[i])
 
-        def run(share: Iterable[int]) -> None:
-            for i in share:
-                with torch.set_grad_enabled(i < kept):
-                    maps[i] = work(*pieces[i])
-
-        share_out(run, len(pieces), pieces[0][0].is_cpu, fixed=kept > 0)
+        maps = each(run, range(len(pieces)), pieces[0][0].is_cpu, fixed=kept > 0)
         ctx.work, ctx.pieces, ctx.weights, ctx.kept = work, pieces, weights, dict(enumerate(maps[:kept]))
         return tuple(whole.detach() for whole in join(maps))
 

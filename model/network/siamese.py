@@ -107,7 +107,7 @@ class Siamese(Network):
         p, k = self.settings["batch_size"]
         if self.settings["pairs"] == "all":  # the subjects' sets in one place share their view, as a gallery's do
             odds = self.distances(features, features).view(p, k, p, k).permute(1, 3, 0, 2)  # place, place, subjects
-            logits = -odds[~torch.eye(k, dtype=torch.bool, device=odds.device)].flatten(0, 1)
+            logits = -odds.flatten(0, 1)[1:].unflatten(0, (-1, k + 1))[:, :k].flatten(0, 2)  # without the diagonal
             wanted = torch.arange(p, device=odds.device).repeat(k * (k - 1))
         else:  # a subject's first K/2 sets are probes; each meets one of its own gallery and one of another's
             probes, gallery = features.unflatten(0, (p, 2, -1)).unbind(1)
