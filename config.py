@@ -287,9 +287,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def add_checkpoint_options(options: argparse.ArgumentParser) -> None:
     which = options.add_mutually_exclusive_group()
     which.add_argument("--iter", type=int, help="the configured run's checkpoint (default: its newest)")
-    which.add_argument(
-        "--checkpoint", metavar="FILE", help="a file (also the original's or OpenGait's), pretrained or best"
-    )
+    which.add_argument("--checkpoint", metavar="FILE", help="ours, the original's, OpenGait's; or pretrained, or best")
 
 
 def add_cache_option(options: argparse.ArgumentParser) -> None:

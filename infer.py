@@ -154,7 +154,7 @@ def command(args: argparse.Namespace, conf: dict[str, Any]) -> None:
 def main() -> None:
     common = config.parser(None)
     config.add_checkpoint_options(common)
-    common.add_argument("--worker_num", type=config.count, default=1, metavar="N", help="processes that read images")
+    common.add_argument("--worker_num", type=config.count, default=0, metavar="N", help="default: all cores")
     options = argparse.ArgumentParser(description=__doc__)
     actions = options.add_subparsers(dest="action", required=True)
     action = partial(actions.add_parser, parents=[common], add_help=False)

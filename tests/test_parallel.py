@@ -38,7 +38,8 @@ def assert_same_steps(work, arguments):
 )
 def test_gloo_processes(tiny, tmp_path, processes, settings):
     arguments = [*tiny, *SGD, *settings]
-    assert f"on {processes} × cpu" in finish(start("train", *arguments, f"model.processes={processes}")).err
+    said = finish(start("train", *arguments, f"model.processes={processes}")).err
+    assert f"on {processes} × cpu" in said and "Warning" not in said
     assert_same_steps(tmp_path, arguments)
 
 

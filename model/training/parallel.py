@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from tqdm import tqdm
 
 from .. import ModelError, devices
 
@@ -80,6 +81,7 @@ def _member(work: Callable[[Team], None], rank: int, size: int, meeting: str, er
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which os._exit would leave behind
     torch.set_num_threads(max(1, torch.get_num_threads() // size))
     status = 0
     try:
