@@ -15,7 +15,7 @@ PIXELS = 12_000  # at a time, so that their tiles stay in the cache
 
 
 def pays(x: Tensor) -> bool:
-    """With wider vectors, or with few channels for each thread, the transforms cost what the products save."""
+    """Only where it was measured to. With few channels for each thread, the transforms cost what the products save."""
     narrow = x.is_cpu and x.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
     return narrow and not torch.compiler.is_compiling() and len(x) >= 4 and x.shape[1] >= 32 * torch.get_num_threads()
 
