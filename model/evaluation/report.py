@@ -33,14 +33,12 @@ def as_json(results: Results) -> dict[str, Any]:
     measures |= {"eer": cells.eer, "rank1_enrolled": cells.enrolled}
     found: dict[str, Any] = {f"{side}_views": cells[f"{side}_view"].values.tolist() for side in ("probe", "gallery")}
     stack = cells.eer.expand_dims(measure=len(measures)).copy(data=list(measures.values()))  # xarray's calls are slow
-    views = per_view(stack)
-    parts = {"mean": views.mean("probe_view"), "mean_with_identical_views": mean(stack, True)}
-    arrays = {key: part.values for key, part in (parts | {"per_view": views, "matrix": stack}).items()}
-    conditions = list(enumerate(cells.condition.values.tolist()))
+    parts = {"mean": mean(stack), "mean_with_identical_views": mean(stack, True), "per_view": per_view(stack)}
+    lists = {key: plain(part) for key, part in (parts | {"matrix": stack}).items()}
+    conditions = cells.condition.values.tolist()
     for m, name in enumerate(measures):
-        found[name] = {c: {key: plain(array[m, i]) for key, array in arrays.items()} for i, c in conditions}
-    cmc = plain(mean(cells.accuracy))
-    found |= {"cmc": {c: cmc[i] for i, c in conditions}, "counts": results.counts}
+        found[name] = {c: {key: rows[m][i] for key, rows in lists.items()} for i, c in enumerate(conditions)}
+    found |= {"cmc": dict(zip(conditions, plain(mean(cells.accuracy)), strict=True)), "counts": results.counts}
     if results.scores:
         genuine, impostor = (np.sort(np.concatenate(side)) for side in zip(*results.scores.values(), strict=True))
         at_eer, at_one = metrics.equal_error(genuine, impostor)[1], metrics.threshold_at(impostor, 0.01)
