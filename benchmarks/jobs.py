@@ -1,8 +1,6 @@
 """What is timed. Each function runs in a fresh process, as `ours` or as the plain version, and returns seconds."""
 
 import pickle
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,7 +18,7 @@ import torch.nn.functional as F
 import config
 import data_loader
 import model
-from benchmarks import plain
+from benchmarks import commands, plain
 
 DEVICE = model.devices.available()[0]
 
@@ -115,9 +113,8 @@ def pretreat(raw: Path, ours: bool, workers: int) -> float:
     """Ours is the whole command. The plain version is OpenCV in a pool of processes, without its start-up."""
     with tempfile.TemporaryDirectory() as output:
         if ours:
-            script = Path(config.__file__).with_name("pretreatment.py")
-            command = [sys.executable, script, "--input_path", raw, "--output_path", output, "--worker_num", workers]
-            return timed(lambda _: subprocess.run(list(map(str, command)), check=True, capture_output=True))
+            paths = ["--input_path", raw.resolve(), "--output_path", output]
+            return commands.python("pretreatment.py", *paths, "--worker_num", workers)
         with Pool(workers, cv2.setNumThreads, (1,)) as pool:
             return timed(lambda _: pool.map(partial(plain_sequence, output=Path(output)), list(raw.glob("*/*/*"))))
 
