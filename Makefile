@@ -1,28 +1,29 @@
-PYTHON ?= python3
-# The release that the figures in docs/ were measured with. Any from 2.11 on will do.
-TORCH ?= torch==2.13.0
-BIN = .venv/bin
+# The first of these that runs. Everything works on 3.15, but the tests of ONNX need 3.14.
+PYTHON ?= $(shell for p in python3.14 python3.15 python3; do $$p -c "" 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN = $(VENV)/bin
 
 .PHONY: demo test lint
 
-demo: .venv/.base
+demo: $(VENV)/.base
 	$(BIN)/python pretreatment.py --preset demo
 	$(BIN)/python train.py --preset demo
 	$(BIN)/python test.py --preset demo
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/.base: requirements.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q "$(TORCH)" -r requirements.txt
+$(VENV)/.base: requirements.txt
+	@$(or $(PYTHON),python3) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("GaitSet needs Python 3.14 or later, and this is %d.%d. Install it, or name it: make PYTHON=/path/to/python3.14" % sys.version_info[:2])'
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/python -m pip install -q -r requirements.txt
 	touch $@
 
-.venv/.dev: .venv/.base pyproject.toml
+$(VENV)/.dev: $(VENV)/.base pyproject.toml
 	$(BIN)/python -m pip install -q -e ".[dev]"
 	touch $@

@@ -1,116 +1,114 @@
-"""Score a checkpoint on the test subjects: rank-1 for each pair of views, then rank-2, rank-5 and EER."""
-
-from __future__ import annotations
+"""Score a checkpoint on the test subjects: rank-1 for each pair of views, or in one pooled gallery."""
 
 import argparse
-import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 if TYPE_CHECKING or not __package__:
+    import cli
     import config
     import data_loader
     import model
+    import pipeline
+    from data_loader.files import Output
 else:
-    from . import config, data_loader, model
+    from . import cli, config, data_loader, model, pipeline
+    from .data_loader.files import Output
+
+type Rows = Iterator[list[str | int | float | None]]
 
 
-class Bench(NamedTuple):
-    """A checkpoint and the data to test it on."""
-
-    store: data_loader.Store
-    protocol: data_loader.protocols.Protocol
-    embedder: model.evaluation.Embedder
-    heading: str
-
-
-def find_checkpoint(conf: dict[str, Any], file: str | None, iteration: int | None) -> Path:
-    if file and file != "best":
-        return model.checkpoint.locate(file)
-    run = model.training.Run(conf, data_loader.files.atomic)
-    path = run.best if file else run.find(iteration)
-    print(f"Using {path}", file=sys.stderr)
-    return path
+def probe_rows(evaluator: pipeline.Evaluator, scores: pipeline.Scores) -> Rows:
+    """For --csv. Where the test goes view by view, a probe is ranked in all the other views of the gallery."""
+    trial = scores.trial
+    groups = trial.groups if trial.pooled else trial.views
+    yield ["probe", "set", "subject", "rank", "nearest_subject", "distance", "missed_views"]
+    for name, (probes, gallery) in trial.sets.items():
+        ranking = model.evaluation.rank(scores.embeddings, trial.subjects, groups, probes, gallery, evaluator.distances)
+        for i, probe in enumerate(probes):
+            rank = None if np.isnan(ranking.rank[i]) else int(ranking.rank[i])
+            nearest = trial.subjects[ranking.nearest[i, 0]]
+            missed = np.array(scores.report["gallery_views"])[scores.by_view.missed[name][i]] if scores.by_view else []
+            path = "/".join(scores.sequences[probe].name)
+            yield [path, name, trial.subjects[probe], rank, nearest, float(ranking.distance[i]), " ".join(missed)]
 
 
-def open_bench(conf: dict[str, Any], path: Path, distance: str | None = None, allow_seen: bool = False) -> Bench:
-    data = conf["data"]
-    store = data_loader.Store(data["dataset_path"])
-    protocol = data_loader.protocols.protocol(store, data)
-    if not protocol.test:
-        raise data_loader.DataError(f"{store.path} has no test subjects under {protocol.title}. Check data.pid_num.")
-    found = model.checkpoint.load(path)
-    if found["resolution"] != store.shape[0]:
-        raise model.ModelError(
-            f"{path} takes frames {found['resolution']} high, but those in {store.path} are {store.shape[0]}. "
-            f"Pretreat into another folder with --set data.resolution={found['resolution']}."
-        )
-    seen = data_loader.protocols.already_seen(found["seen"] or [], protocol.test, data["dataset"])
-    if found["seen"] is None:
-        print(f"{path} does not say which subjects it trained on. Test it on its own split.", file=sys.stderr)
-    if seen and not allow_seen:
-        raise model.ModelError(
-            f"{path} trained on {len(seen)} of the test subjects ({', '.join(seen[:5])}). "
-            "Test with the split that it trained with, or pass --allow_seen."
-        )
-    net = model.checkpoint.open_network(found, conf["model"], distance)
-    heading = f"{protocol.title}, {len({s.subject for s in protocol.test})} test subjects, {net.describe()}"
-    heading += f", at most {data['test_frames']} frames a sequence" * bool(data["test_frames"])
-    heading += f", {len(seen)} SUBJECTS SEEN IN TRAINING" * bool(seen)
-    return Bench(store, protocol, model.evaluation.Embedder(net, conf["model"]["precision"]), heading)
+def submission(evaluator: pipeline.Evaluator, scores: pipeline.Scores) -> bytes:
+    """For GREW's server: the subjects of the 20 test sequences that are nearest to each unlabelled clip."""
+    import torch
+
+    protocol = evaluator.protocol
+    clips = evaluator.embed(protocol.unlabelled, protocol.data["test_frames"], mirror=protocol.mirror)
+    subjects = scores.trial.subjects + [""] * len(clips)
+    gallery, probes = np.split(np.arange(len(subjects)), [len(scores.sequences)])
+    embeddings = torch.cat([scores.embeddings, clips])
+    ranking = model.evaluation.rank(embeddings, subjects, subjects, probes, gallery, evaluator.distances)
+    rows: list[list[str | int]] = [["videoId", *(f"rank{k}" for k in range(1, 21))]]
+    for clip, nearest in zip(protocol.unlabelled, ranking.nearest, strict=True):
+        rows.append([clip.view, *(data_loader.datasets.number(subjects[i]) for i in nearest)])
+    return model.evaluation.report.spreadsheet(rows, quoted=False)
 
 
-def embed(
-    bench: Bench, sequences: list[data_loader.Sequence], frames: int, batch_size: int = 16, quiet: bool = False
-) -> Any:
-    sets = (data_loader.sampling.whole_set(bench.store, s, bench.embedder.net.window, frames) for s in sequences)
-    return bench.embedder.embed(sets, len(sequences), batch_size, quiet)
-
-
-def score(bench: Bench, frames: int, batch_size: int = 16, quiet: bool = False) -> model.evaluation.Results:
-    roles = bench.protocol.roles(bench.protocol.test)
-    embeddings = embed(bench, [s for _, s in roles], frames, batch_size, quiet)
-    labels = [model.evaluation.Label(role, s.subject, s.view) for role, s in roles]
-    return model.evaluation.match(embeddings, labels, bench.embedder.distances)
-
-
-def figures(bench: Bench, frames: int, quiet: bool = False) -> dict[str, Any]:
-    return model.evaluation.report.as_json(score(bench, frames, quiet=quiet))
-
-
-def write_json(path: Path, content: Any) -> None:
-    with data_loader.files.atomic(path) as file:
-        file.write(json.dumps(content, allow_nan=False).encode() + b"\n")
-
-
-def test(args: argparse.Namespace, conf: dict[str, Any]) -> None:
-    data_loader.Store(conf["data"]["dataset_path"])  # missing data is the first thing to hear of
-    path = find_checkpoint(conf, args.checkpoint, args.iter)
-    bench = open_bench(conf, path, args.overrides.get("model.distance"), args.allow_seen)
+def test(args: argparse.Namespace, conf: config.Conf) -> None:
+    kinds = {"json": "results", "csv": "table of probes", "latex": "LaTeX table", "submission": "submission"}
+    outputs = {option: Output(Path(path), kind) for option, kind in kinds.items() if (path := vars(args)[option])}
+    for name in ("rank1", "cmc", "roc") if args.plots else ():
+        outputs[name] = Output(Path(args.plots, f"{name}.{args.format}"), "plot")
+    if args.checkpoint in (None, "best"):
+        data_loader.Store(conf["data"]["dataset_path"])  # missing data is the first thing to hear of
+    path = pipeline.find_checkpoint(conf, args.checkpoint, args.iter)
+    conf = pipeline.with_split_of(path, args.preset, args.overrides) if args.checkpoint else conf
+    evaluator = pipeline.open_evaluator(conf, path, args.overrides.get("model.distance"), args.allow_seen)
+    protocol, report, plots = evaluator.protocol, model.evaluation.report, model.evaluation.plots
+    if args.submission and not protocol.unlabelled:
+        raise data_loader.DataError("--submission needs data.dataset=GREW, and its unlabelled clips under `probe`.")
     if args.plots:
-        model.evaluation.plots.panels(1, "")  # without matplotlib, fail now and not after the work
+        plots.panels(1, "")  # without matplotlib, fail now and not after the work
     if args.cache:
-        bench.store.warm(bench.protocol.test)
-    results = score(bench, conf["data"]["test_frames"], args.batch_size)
-    found = {"title": bench.heading, "checkpoint": str(path)} | model.evaluation.report.as_json(results)
-    print(model.evaluation.report.text(found, bench.heading))
-    output = Path(args.json or Path(conf["WORK_PATH"], "results", f"{path.resolve().parent.name}-{path.stem}.json"))
-    write_json(output, found)
-    print(f"Wrote {output}", file=sys.stderr)
+        evaluator.store.warm(protocol.test)
+
+    scores = evaluator.score(protocol.test, args.batch_size)
+    results = scores.report | {"checkpoint": str(path)}
+    print(report.text(scores.report, args.full or evaluator.embedder.net.full_report))
+    name = f"{path.resolve().parent.name}-{path.stem}-{evaluator.digest()}.json"
+    output = outputs.get("json") or Output(Path(conf["WORK_PATH"], "results", name), "results")
+    output.write_json(results)
+    print(f"Wrote {output.path}", file=sys.stderr)
+    if args.csv:
+        outputs["csv"].write(report.spreadsheet(probe_rows(evaluator, scores)))
+    if args.latex:
+        outputs["latex"].write(report.latex(scores.report).encode(errors="backslashreplace"))
+    if args.submission:
+        outputs["submission"].write(submission(evaluator, scores))
     if args.plots:
-        model.evaluation.plots.draw(results, found, bench.heading, Path(args.plots))
+        figures = {"cmc": plots.cmc(scores.report)}
+        if scores.by_view:
+            figures |= {
+                "rank1": plots.heat_maps(scores.report),
+                "roc": plots.roc(evaluator.heading, scores.by_view.scores),
+            }
+        for name, figure in figures.items():
+            outputs[name].write(plots.as_bytes(figure, args.format))
 
 
 def main() -> None:
-    options = config.parser(__doc__)
-    config.add_checkpoint_options(options)
-    config.add_cache_option(options)
-    options.add_argument("--batch_size", type=config.count, default=16, metavar="N", help="sequences at a time")
+    options = cli.parser(__doc__)
+    cli.add_checkpoint_options(options)
+    cli.add_cache_option(options)
+    options.add_argument("--batch_size", type=cli.count, default=16, metavar="N", help="sequences at a time")
+    options.add_argument("--full", action="store_true", help="also print rank-2, rank-5 and EER for each pair of views")
     options.add_argument("--json", metavar="FILE", help="default: in WORK_PATH/results")
+    options.add_argument("--csv", metavar="FILE", help="a row for each probe")
+    options.add_argument("--latex", metavar="FILE", help="rank-1 for each probe view, as a table")
+    options.add_argument("--submission", metavar="FILE", help="the CSV for GREW's server")
     options.add_argument("--plots", metavar="FOLDER", help="draw heat maps, CMC and ROC there")
+    options.add_argument("--format", choices=("png", "pdf"), default="png", help="of the plots")
     options.add_argument("--allow_seen", action="store_true", help="test even on subjects that it trained on")
-    config.run(options, test, data_loader.DataError, model.ModelError)
+    cli.run(options, test)
 
 
 if __name__ == "__main__":

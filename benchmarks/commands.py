@@ -13,7 +13,7 @@ from pathlib import Path
 import config
 import experiments
 
-Commands = Iterator[tuple[str, list[object]]]
+type Commands = Iterator[tuple[str, list[object]]]
 SHIPPED = ["--checkpoint", "pretrained"]
 
 
@@ -28,8 +28,8 @@ def python(*words: object, folder: Path = Path(config.__file__).parent) -> float
 def on_raw(raw: Path, work: Path, large: bool) -> Commands:
     """One subject of `raw`, or up to 32."""
     tree = work / "raw"
-    for subject in sorted(raw.iterdir())[: 32 if large else 1]:
-        shutil.copytree(subject, tree / subject.name)
+    for folder in sorted(raw.iterdir())[: 32 if large else 1]:
+        shutil.copytree(folder, tree / folder.name)
     python("-m", "py7zr", "c", "raw.7z", "raw", folder=work)
     packed = {kind: shutil.make_archive(str(tree), kind, tree) for kind in ("zip", "gztar")}
     for kind, source in ({"tree": tree, "7z": work / "raw.7z"} | packed).items():
@@ -39,6 +39,12 @@ def on_raw(raw: Path, work: Path, large: bool) -> Commands:
         yield f"infer.py embed, {kind}", ["infer.py", "embed", source, "--output", work / "a.npz", *SHIPPED]
     probe = tree if large else min(tree.glob("*/*/*"))
     yield "infer.py identify", ["infer.py", "identify", probe, "--gallery", work / "a.npz", *SHIPPED]
+    subject = min(tree.iterdir()).name
+    saved: list[object] = ["--gallery", work / "a.npz", *SHIPPED]
+    yield "infer.py verify", ["infer.py", "verify", min(tree.glob("*/*/*")), "--subject", subject, *saved]
+    yield "infer.py enroll", ["infer.py", "enroll", min(tree.glob("*/*/*")), "--subject", "new", *saved]
+    yield "infer.py remove", ["infer.py", "remove", "new", *saved]
+    yield "infer.py show", ["infer.py", "show", tree, "--output", work / "a.png"]
     if not large:
         yield "infer.py export", ["infer.py", "export", "--output", work / "a.onnx", *SHIPPED]
 
@@ -48,11 +54,9 @@ def on_store(store: Path, work: Path, large: bool) -> Commands:
     tested = [f"{i:03d}" for i in range(75, 85 if large else 77)]
     (work / "split.json").write_text(json.dumps({"TRAIN_SET": [f"{i:03d}" for i in range(1, 11)], "TEST_SET": tested}))
     common = ["--set", f"WORK_PATH={work}", f"data.dataset_path={store}", f"data.partition={work / 'split.json'}"]
-    common += [
-        "model.total_iter=2",
-        "model.reduce_iter=2",
-        *["model.batch_size=8,4", "model.frame_num=8"] * (not large),
-    ]
+    common += ["model.total_iter=2", "model.reduce_iter=2"]
+    if not large:
+        common += ["model.batch_size=8,4", "model.frame_num=8"]
     runs = {kind: [f"model.set_pooling={kind}"] for kind in experiments.POOLINGS}
     runs |= {"cross-entropy": ["model.ce_iter=2"], "siamese": ["model.network=siamese"]}
     runs |= {"reduction": ["model.model_name=max", "model.reduce_dim=512"]}  # carries on from the first run
@@ -65,7 +69,8 @@ def on_store(store: Path, work: Path, large: bool) -> Commands:
     for name in ("lengths", "conditions", "views", "frames", "reduction"):
         yield f"experiments.py {name}", ["experiments.py", name, *SHIPPED, *common]
     common += ["data.dataset=CASIA-B", "data.resolution=64", "data.test_frames=2"]
-    for name in [] if large else [*experiments.SWEEPS, "oumvlp", "iterations", "curve"]:  # these only train and test
+    sweeps = [name for name, experiment in experiments.EXPERIMENTS.items() if experiment.sweep]
+    for name in [] if large else [*sweeps, "oumvlp", "iterations", "curve"]:  # these only train and test
         yield f"experiments.py {name}", ["experiments.py", name, *common]
 
 

@@ -1,4 +1,7 @@
-"""What is timed. Each function runs in a fresh process, as `ours` or as the plain version, and returns seconds."""
+"""What is timed. Each function runs in a fresh process, as `ours` or as the plain version, and returns seconds.
+
+A plain network is the product's own as it is written: NCHW, a whole batch at a time, under autocast.
+"""
 
 import pickle
 import tempfile
@@ -8,7 +11,6 @@ from functools import partial
 from itertools import product
 from multiprocessing import Pool
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -19,6 +21,7 @@ import config
 import data_loader
 import model
 from benchmarks import commands, plain
+from model.network.siamese import Siamese
 
 DEVICE = model.devices.available()[0]
 
@@ -40,39 +43,31 @@ def autocast(precision: str) -> torch.autocast:
     return torch.autocast(DEVICE.type, dtype if precision != "fp32" else None, enabled=precision != "fp32")
 
 
-def step(
-    store_path: Path,
-    ours: bool,
-    precision: str,
-    preset: str | None,
-    overrides: dict[str, Any],
-    stage: str,
-) -> float:
+def step(store_path: Path, ours: bool, precision: str, preset: str | None, overrides: dict[str, object]) -> float:
     """Draw a batch, run forward and backward, and update."""
-    settings = config.load(preset, overrides | {"model.precision": precision})["model"]
-    store = data_loader.Store(store_path)
-    sampler = data_loader.sampling.Sampler(store, store.sequences, (), settings)
-    job = model.training.Job(sampler.batch, lambda _: {}, 5153, {})
-    net = model.training.loop.prepare(settings, job, None, DEVICE) if ours else model.network.build(settings).to(DEVICE)
-    net.begin(stage)
-    optimizer = model.training.stages.optimizer(net, settings) if ours else torch.optim.Adam(net.parameters(), 1e-4)
+    settings = config.load(preset, overrides)["model"]
+    store, net = data_loader.Store(store_path), model.network.build(settings).to(DEVICE)
+    net.prepare_training(5153)
+    sampler = data_loader.sampling.Sampler(store, store.sequences, (), net, settings)
+    stage = model.training.stages.plan(net)[0]
+    runner = model.runner.Runner(net, DEVICE, model.devices.DTYPES[precision], settings) if ours else None
+    scaler = torch.amp.GradScaler(DEVICE.type, enabled=precision == "fp16")
+    trainer = model.training.step.Trainer(runner, model.training.World(DEVICE), stage, scaler) if runner else None
+    optimizer = torch.optim.Adam(net.parameters(), 1e-4)
 
     def work(i: int) -> None:
-        batch = sampler.batch(i, stage, slice(None), net.window, ours and net.ignores_repeats and DEVICE.type == "cpu")
+        batch = sampler.batch(stage.name, slice(None), i)
         frames, labels = torch.from_numpy(batch.frames).to(DEVICE), torch.from_numpy(batch.labels).to(DEVICE)
-        if ours:
-            loss = net.loss(net.features(frames, batch.lengths), labels, stage)["loss"]
-        else:
-            weights, sets = net.state_dict(keep_vars=True), frames.unflatten(0, (len(labels), -1))
-            with autocast(precision):
-                if stage == "pairs":
-                    probes, gallery = plain.fused_maps(weights, sets).unflatten(0, (-1, 2)).unbind(1)
-                    found = plain.pair_head(
-                        weights, torch.cat([probes, probes]), torch.cat([gallery, gallery.roll(1, 0)])
-                    )
-                    loss = F.nll_loss(found, (torch.arange(len(found), device=DEVICE) < len(probes)).long())
-                else:
-                    loss = plain.triplet(plain.gaitset(weights, sets, settings).float(), labels, settings["margin"])
+        if trainer:
+            trainer.step(i, frames, batch.lengths, labels)
+            return
+        with autocast(precision):
+            features = net(frames, batch.lengths)
+            if stage.name == "triplet":
+                strips = net.embed(features).float().unflatten(1, (features.shape[1], -1))
+                loss = plain.triplet(strips, labels, settings["margin"])
+            else:
+                loss = net.loss(features, labels, stage.name)["loss"]
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -80,28 +75,28 @@ def step(
     return timed(work, 2 if DEVICE.type == "cpu" else 10)
 
 
-def embed(store_path: Path, ours: bool, precision: str) -> float:
-    """Every frame of 50 sequences from all over the store."""
-    store, settings = data_loader.Store(store_path), config.load()["model"]
+def embed(store_path: Path, ours: bool, precision: str, preset: str | None = None) -> float:
+    """Every frame of 50 sequences from all over the store. The plain side is always the paper's GaitSet."""
+    store = data_loader.Store(store_path)
+    settings = config.load(preset if ours else None, {"model.precision": precision})["model"]
+    net = model.network.build(settings).to(DEVICE).eval().requires_grad_(False)
     chosen = (store.sequences[i * len(store.sequences) // 50] for i in range(50))
-    sets = [data_loader.sampling.whole_set(store, s, 1) for s in chosen]
-    net = model.network.build(settings).to(DEVICE).requires_grad_(False)
+    sets = [data_loader.sampling.whole_set(store.read(s), s.breaks, net) for s in chosen]
     if ours:
-        embedder = model.evaluation.Embedder(net, precision, [DEVICE])
-        return timed(lambda _: embedder.embed(sets, len(sets), quiet=True), 3)
+        embedder = model.evaluation.Embedder(net, settings, [DEVICE])
+        return timed(lambda _: embedder.embed(model.evaluation.batched(sets), len(sets), quiet=True), 3)
     with autocast(precision):
-        w = net.state_dict()
-        return timed(lambda _: [plain.gaitset(w, torch.from_numpy(s)[None].to(DEVICE), settings) for s in sets], 3)
+        return timed(lambda _: [net.embed(net(torch.from_numpy(x).to(DEVICE), [len(x)])) for x in sets], 3)
 
 
+@torch.no_grad()
 def pairs(_: Path, ours: bool) -> float:
     """Seconds for a million pairs through the second paper's head."""
-    net = model.network.build(config.load("oulp")["model"]).to(DEVICE).eval().requires_grad_(False)
-    maps = torch.rand(956, 64, 27, 27, device=DEVICE)
+    net = Siamese(config.load("oulp")["model"]).to(DEVICE).eval()
+    maps = torch.rand(956, 64 * 27 * 27, device=DEVICE)
     if ours:
-        embedder = model.evaluation.Embedder(net, "fp32", [DEVICE])
-        return timed(lambda _: embedder.distances(maps.flatten(1), maps.flatten(1))) * 1e6 / 956**2
-    return timed(lambda i: [plain.pair_head(net.state_dict(), maps[i], part) for part in maps.split(64)], 2) * 1e6 / 956
+        return timed(lambda _: net.distances(maps, maps)) * 1e6 / 956**2
+    return timed(lambda i: [net.logits(maps[i], part) for part in maps.split(64)], 2) * 1e6 / 956
 
 
 def plain_sequence(folder: Path, output: Path) -> None:
@@ -122,11 +117,25 @@ def pretreat(raw: Path, ours: bool, workers: int) -> float:
 def matching(_: Path, ours: bool, preset: str, subjects: int, views: int, count: int, values: int) -> float:
     """Ranks and EERs for random embeddings, as many as a real test has."""
     torch.manual_seed(0)
-    labels = [model.evaluation.Label(*map(str, x)) for x in product(("gallery", "NM"), range(subjects), range(views))]
-    labels = [labels[i] for i in sorted(torch.randperm(len(labels))[:count].tolist())]
-    embedder = model.evaluation.Embedder(model.network.build(config.load(preset)["model"]))
+    labels = np.array(list(product(range(2), range(subjects), range(views))))  # is a probe, subject, view
+    is_probe, subject, view = labels[torch.randperm(len(labels))[:count].sort().values].T
+    sets = {"NM": (np.flatnonzero(is_probe), np.flatnonzero(1 - is_probe))}
+    trial = data_loader.protocols.Trial(list(map(str, subject)), list(map(str, view)), sets, [])
+    settings = config.load(preset)["model"]
+    embedder = model.evaluation.Embedder(model.network.build(settings), settings)
     embeddings = torch.rand(count, values)
-    return timed(lambda _: model.evaluation.match(embeddings, labels, embedder.distances))
+    return timed(lambda _: model.evaluation.match(embeddings, trial, embedder.distances))
+
+
+def pooled(_: Path, ours: bool) -> float:
+    """Rank-k, mAP and mINP at GREW's size, on random embeddings of the paper's GaitSet."""
+    torch.manual_seed(0)
+    settings = config.load("grew")["model"]
+    embedder = model.evaluation.Embedder(model.network.build(settings), settings)
+    embeddings = torch.rand(18_000, 15_872)
+    subjects, names = [str(i % 6000) for i in range(18_000)], list(map(str, range(18_000)))
+    probes, gallery = np.split(np.arange(18_000), [6000])
+    return timed(lambda _: model.evaluation.rank(embeddings, subjects, names, probes, gallery, embedder.distances))
 
 
 def index(_: Path, ours: bool) -> float:
@@ -137,7 +146,7 @@ def index(_: Path, ours: bool) -> float:
         for i, (s, c, v) in enumerate(names)
     ]
     with tempfile.TemporaryDirectory() as folder:
-        writer = data_loader.writer.Writer(Path(folder), 64)
+        writer = data_loader.writer.Writer(Path(folder), data_loader.align.Recipe())
         writer.rows = len(rows)
         writer.file.truncate(len(rows) * 64 * 44)
         writer.finish(rows, "")

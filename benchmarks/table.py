@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -17,16 +18,20 @@ import data_loader
 import model
 from benchmarks import jobs
 
-Job = Callable[[Path, bool], float]
-NATIVE = model.devices.NAMES[model.devices.dtype("auto", jobs.DEVICE, training=True)]
+type Job = Callable[[Path, bool], float]
+NATIVE = model.devices.NAMES[model.devices.training_dtype("auto", [model.devices.native(jobs.DEVICE)])]
 PRECISIONS = list(dict.fromkeys(["fp32", NATIVE]))  # an emulated half precision would take hours
-step = partial(jobs.step, preset=None, overrides={}, stage="triplet")
+step = partial(jobs.step, preset=None, overrides={})
 
 GROUPS: dict[str, dict[str, Job]] = {
     "step": {f"GaitSet step, 8×16×30, {p}": partial(step, precision=p) for p in PRECISIONS},
     "embed": {f"Embedding 50 sequences, {p}": partial(jobs.embed, precision=p) for p in PRECISIONS},
+    "motion": {
+        f"Embedding them with the motion network, {p}": partial(jobs.embed, precision=p, preset="motion")
+        for p in PRECISIONS
+    },
     "pretreat": {
-        f"Pretreatment, {n} workers": partial(jobs.pretreat, workers=n) for n in (1, data_loader.workers.cores())
+        f"Pretreatment, {n} workers": partial(jobs.pretreat, workers=n) for n in (1, os.process_cpu_count() or 1)
     },
     "siamese": {
         f"Siamese step, 16×2×20, {p}": partial(
@@ -34,7 +39,6 @@ GROUPS: dict[str, dict[str, Job]] = {
             precision=p,
             preset="oulp",
             overrides={"model.batch_size": (16, 2), "model.frame_num": 20},
-            stage="pairs",
         )
         for p in PRECISIONS
     },
@@ -49,9 +53,10 @@ GROUPS: dict[str, dict[str, Job]] = {
 # These have no plain version.
 ALONE: dict[str, dict[str, Job]] = {
     "peak": {f"A TFLOP of matrix products, {p}": partial(jobs.peak, precision=p) for p in PRECISIONS},
+    "pooled": {"A pooled gallery of GREW's size": jobs.pooled},
     "index": {"Opening a store of 270,000 sequences": jobs.index},
     "oumvlp-step": {
-        f"OU-MVLP step, 32×16×30, {stage}": partial(step, precision="auto", preset="oumvlp", stage=stage)
+        f"OU-MVLP step, 32×16×30, {stage}": partial(step, precision=NATIVE, preset=f"oumvlp-{stage}")
         for stage in ("ce", "triplet")
     },
     "oumvlp-matching": {
@@ -105,13 +110,14 @@ def run() -> None:
         if not args.raw and (not args.store or "pretreat" in args.groups):
             render(raw, 32)
         if not args.store:
-            data_loader.pretreat.build(raw, store, 64, 0, print)
+            data_loader.pretreat.Pretreatment(raw, store, data_loader.align.Recipe()).run(0, prune=False)
         print(f"torch {torch.__version__} on {jobs.DEVICE.type}, {torch.get_num_threads()} threads")
         print("| Job | Plain | Ours | Ratio |\n|---|---|---|---|")
         for group in args.groups:
             for name, job in (GROUPS | ALONE)[group].items():
                 path = raw if group == "pretreat" else store
                 sides = [fresh(job, path, False) if group in GROUPS else None, fresh(job, path, True)]
-                cells = [f"{x[0]:.3g} s" + f", {x[1]:.1f} GB" * (group != "pretreat") if x else "" for x in sides]
+                form = "{:.3g} s" if group == "pretreat" else "{:.3g} s, {:.1f} GB"
+                cells = [form.format(*side) if side else "" for side in sides]
                 ratio = f"{sides[0][0] / sides[1][0]:.1f}x" if sides[0] and sides[1] else ""
                 print(f"| {name} | {cells[0]} | {cells[1]} | {ratio} |", flush=True)

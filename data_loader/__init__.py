@@ -1,11 +1,13 @@
-"""Everything before the tensor: raw silhouettes, the store, splits and batches. Nothing here imports torch."""
+"""Everything before the tensor: the store, splits and batches, and in `raw` how a store is made. No torch here."""
 
-from . import align, files, pretreat, protocols, sampling, studies, walkers
+from . import datasets, files, gallery, protocols, sampling, studies, walkers
 from .files import DataError
 from .gallery import Gallery
+from .raw import align, inputs, pretreat, sheet, writer
+from .raw.decode import Decoded
 from .store import Sequence, Store
 
 __all__ = [
-    "DataError", "Gallery", "Sequence", "Store", "align", "files", "pretreat", "protocols", "sampling", "studies",
-    "walkers",
+    "DataError", "Decoded", "Gallery", "Sequence", "Store", "align", "datasets", "files", "gallery", "inputs",
+    "pretreat", "protocols", "sampling", "sheet", "studies", "walkers", "writer",
 ]  # fmt: skip

@@ -5,8 +5,16 @@ import json
 import re
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 
 from .files import DataError
+from .raw.arrays import NPY, read_lists
+
+
+class Partition(NamedTuple):
+    train: set[str]  # the subjects' identities
+    test: set[str]
+    probes: set[str]  # sequences, as subject-condition-view
 
 
 def identity(subject: str) -> str:
@@ -55,11 +63,13 @@ def frame_ranges(name: str, data: bytes) -> list[tuple[int, ...]]:
 def from_json(name: str, text: str) -> list[list[str]]:
     try:
         found = json.loads(text)
-        sides = [found["TRAIN_SET"], found["TEST_SET"]]
+        sides = [found["TRAIN_SET"], found["TEST_SET"], found.get("PROBE_SET", [])]
     except (ValueError, KeyError, RecursionError) as error:
         raise DataError(f"{name} is not JSON with a TRAIN_SET and a TEST_SET ({error}).") from None
     if not all(isinstance(side, list) and all(isinstance(s, str | int) for s in side) for side in sides):
-        raise DataError(f"{name}: TRAIN_SET and TEST_SET must be lists of subjects.")
+        raise DataError(
+            f"{name}: TRAIN_SET and TEST_SET must be lists of subjects, and a PROBE_SET a list of sequences."
+        )
     return [[str(subject) for subject in side] for side in sides]
 
 
@@ -93,13 +103,25 @@ def from_table(name: str, text: str) -> list[list[str]]:
     return sides
 
 
-def partition(path: Path) -> tuple[set[str], set[str]]:
-    """The identities of the training and the test subjects."""
-    text = text_of(str(path), path.read_bytes())
-    sides = (from_json if text.lstrip().startswith("{") else from_table)(str(path), text)
-    train, test = ({identity(subject) for subject in side} for side in sides)
+def partition(path: Path) -> Partition:
+    data = path.read_bytes()
+    if data.startswith(NPY):  # the original release's
+        sides = read_lists(str(path), data)
+    else:
+        text = text_of(str(path), data)
+        sides = (from_json if text.lstrip().startswith("{") else from_table)(str(path), text)
+    train, test = ({identity(subject) for subject in side} for side in sides[:2])
     if not train and not test:
         raise DataError(f"{path} lists no subjects under a heading that says train or test.")
     if train & test:
         raise DataError(f"{path} lists subjects for both training and test: {', '.join(sorted(train & test)[:5])}.")
-    return train, test
+    return Partition(train, test, {probe for side in sides[2:] for probe in side})
+
+
+def subjects(path: Path) -> set[str]:
+    """One subject to a line. Where they are numbers, any words are a heading."""
+    rows = rows_of(str(path), text_of(str(path), path.read_bytes()))
+    cells = [cell for _, row in rows for cell in row if cell]
+    if not cells:
+        raise DataError(f"{path} lists no subjects.")
+    return {identity(cell) for cell in list(filter(is_number, cells)) or cells}

@@ -5,15 +5,17 @@ import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from .align import Pixels, width_at
-from .files import DataError
+from .files import DataError, atomic, natural, parsing
+from .raw.align import Pixels, Recipe, width_at
 
-FORMAT, VERSION = "gaitset-store", 1
+FORMAT, VERSION = "gaitset-store", 2
 INDEX, JOURNAL = "index.json", "journal.jsonl"
+
+type Name = tuple[str, str, str]  # subject, condition, view
 
 
 class Sequence(NamedTuple):
@@ -27,31 +29,62 @@ class Sequence(NamedTuple):
     stamp: str  # of its raw files
     skipped: dict[str, int]  # frames left out, by reason
 
+    @property
+    def name(self) -> Name:
+        return self.subject, self.condition, self.view
 
-def digest(frames: Pixels) -> str:
-    return hashlib.sha1(frames.data).hexdigest()[:16]
+
+def digest(content: Pixels | bytes) -> str:
+    return hashlib.sha1(content if isinstance(content, bytes) else content.data).hexdigest()[:16]
 
 
-def read_index(folder: Path) -> dict[str, Any]:
-    path, collecting = folder / INDEX, gc.isenabled()
-    gc.disable()  # looking for garbage among a million new objects would take most of the time
-    try:
-        index: dict[str, Any] = json.loads(path.read_bytes())
-        if index["format"] != FORMAT:
-            raise ValueError("another format")
-        if index["version"] <= VERSION:
-            index["sequences"] = list(map(Sequence._make, index["sequences"]))
-            index["file"] = folder / f"frames-{index['generation']:d}.u8"
-            index["shape"] = (index["height"], width_at(index["height"]))
-            return index
-    except (ValueError, KeyError, TypeError) as error:
-        raise DataError(
-            f"{path} is damaged, or is not a store's index ({error}). Pretreat into a new folder."
-        ) from None
-    finally:
-        if collecting:
-            gc.enable()
-    raise DataError(f"{path} has format version {index['version']}. Update GaitSet to read it.")
+def in_order(sequences: list[Sequence]) -> list[Sequence]:
+    keys = {part: natural(part) for part in {part for s in sequences for part in s.name}}
+    return sorted(sequences, key=lambda s: [keys[part] for part in s.name])
+
+
+class Index(NamedTuple):
+    generation: int  # which file of frames
+    source: str  # the input that it was last made from
+    recipe: Recipe
+    sequences: list[Sequence]
+
+    def file(self, folder: Path) -> Path:
+        return folder / f"frames-{self.generation:d}.u8"
+
+    def write(self, folder: Path) -> None:
+        content = {"format": FORMAT, "version": VERSION, "generation": self.generation, "source": self.source}
+        content |= self.recipe._asdict() | {"sequences": self.sequences}
+        with atomic(folder / INDEX) as file:
+            file.write(json.dumps(content | {"checksum": digest(json.dumps(content).encode())}).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / INDEX
+        collecting = gc.isenabled()
+        gc.disable()  # looking for garbage among a million new objects would take most of the time
+        try:
+            with parsing(DataError(f"{path} is damaged, or is not a store's index. Pretreat into a new folder.")):
+                content = json.loads(path.read_bytes())
+                if content["format"] == FORMAT and content["version"] > VERSION:
+                    raise DataError(f"{path} has format version {content['version']}. Update GaitSet to read it.")
+                sequences = list(map(Sequence._make, content["sequences"]))
+                if "checksum" in content or content["version"] > 1:
+                    sound = content.pop("checksum") == digest(json.dumps(content).encode())
+                else:  # version 1 has no checksum, but a changed name seldom keeps the order
+                    sound = sequences == in_order(sequences) and len({s.name for s in sequences}) == len(sequences)
+                    content |= Recipe(content["height"], clean=False)._asdict()
+                if not sound or content["format"] != FORMAT:
+                    raise ValueError
+                recipe = Recipe(*(content[field] for field in Recipe._fields))
+                return cls(content["generation"], content["source"], recipe, sequences)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def is_store(path: Path) -> bool:
+    return (path / INDEX).exists() and any(path.glob("frames-*.u8"))
 
 
 class Store:
@@ -59,8 +92,6 @@ class Store:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        if (self.path / JOURNAL).exists():
-            raise DataError(f"The pretreatment of {self.path} has not finished. Run it again, and it carries on.")
         if not (self.path / INDEX).exists():
             if self.path.is_file() or (self.path.is_dir() and any(self.path.glob("[!.]*"))):
                 raise DataError(
@@ -72,10 +103,12 @@ class Store:
                 f"There is no store at {self.path.resolve()}. Run python pretreatment.py first, "
                 f"or point to one with --set data.dataset_path=STORE.\n{HELP}"
             )
-        index = read_index(self.path)
-        self.sequences: list[Sequence] = [s for s in index["sequences"] if s.length]
-        self.shape: tuple[int, int] = index["shape"]
-        self._file: Path = index["file"]
+        index = Index.read(self.path)  # the last finished state, whatever a later run has begun
+        if not index.sequences:
+            raise DataError(f"The pretreatment of {self.path} has not finished. Run it again, and it carries on.")
+        self.sequences = [s for s in index.sequences if s.length]
+        self.shape = (index.recipe.height, width_at(index.recipe.height))
+        self._file = index.file(self.path)
         rows = max((s.start + s.length for s in self.sequences), default=0)
         if not rows or not self._file.exists() or self._file.stat().st_size < rows * self.shape[0] * self.shape[1]:
             raise DataError(f"{self._file} is missing or cut short. Run pretreatment.py again to mend it.")
@@ -83,17 +116,17 @@ class Store:
         self._checked: set[int] = set()
 
     @cached_property
-    def _by_name(self) -> dict[tuple[str, str, str], Sequence]:
-        return {s[:3]: s for s in self.sequences}
+    def _by_name(self) -> dict[Name, Sequence]:
+        return {s.name: s for s in self.sequences}
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type[Store], tuple[Path]]:
         return Store, (self.path,)  # another process maps the file again, and copies nothing
 
     def read(self, sequence: Sequence) -> Pixels:
         frames = self._rows[sequence.start : sequence.start + sequence.length]
         if sequence.start not in self._checked:
             if digest(frames) != sequence.digest:
-                name = "/".join(sequence[:3])
+                name = "/".join(sequence.name)
                 raise DataError(f"{self._file} is damaged at {name}. Run pretreatment.py again to mend it.")
             self._checked.add(sequence.start)
         return frames

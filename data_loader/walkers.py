@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from .files import DataError, locked
-from .sources import is_litter
-from .workers import cores, ordered_map
+from .raw.sources import is_litter
+from .raw.workers import ordered_map
 
 VIEWS = range(0, 181, 18)
 CONDITIONS = ("nm-01", "nm-02", "nm-03", "nm-04", "nm-05", "nm-06", "bg-01", "bg-02", "cl-01", "cl-02")
@@ -26,8 +26,8 @@ TRAITS = {
     "elbow": (0.45, 0.4), "lean": (0.06, 0.12), "stoop": (0.2, 0.3), "splay": (0.14, 0.11), "stance": (0.0, 0.06),
 }  # fmt: skip
 
-Points = NDArray[np.float64]  # (frames, 3): forward, left, up
-Limb = tuple[Points, Points, float, float]  # two ends and their radii
+type Points = NDArray[np.float64]  # (frames, 3): forward, left, up
+type Limb = tuple[Points, Points, float, float]  # two ends and their radii
 
 
 def body(t: dict[str, float], phase: Points, condition: str) -> list[Limb]:
@@ -73,7 +73,8 @@ def render(
     own = np.random.default_rng(subject).uniform(-1, 1, len(TRAITS))
     rng = np.random.default_rng([subject, *condition.encode()])  # each walk differs a little
     traits = {
-        key: mean + span * (x + rng.normal(0, 0.06)) for x, (key, (mean, span)) in zip(own, TRAITS.items(), strict=True)
+        key: float(mean + span * (x + rng.normal(0, 0.06)))
+        for x, (key, (mean, span)) in zip(own, TRAITS.items(), strict=True)
     }
     limbs = body(traits, rng.uniform(0, 2 * np.pi) + np.arange(frames) * 2 * np.pi / frames, condition)
     ends = np.array([limb[:2] for limb in limbs]).transpose(2, 0, 1, 3)  # frame, limb, end, axis
@@ -114,7 +115,7 @@ def write(root: Path, count: int, workers: int = 0) -> None:
         (root / MARK).write_text("These silhouettes are rendered. They show no real person.\n")
         drafts = root / ".drafts"  # a walker is moved out of here only when whole
         missing = [subject for subject in range(1, count + 1) if not (root / f"{subject:03d}").exists()]
-        done = ordered_map(partial(write_subject, drafts), missing, workers or cores())
+        done = ordered_map(partial(write_subject, drafts), missing, workers)
         for subject, _ in tqdm(done, "Rendering walkers", len(missing), delay=0.5):
             (drafts / f"{subject:03d}").rename(root / f"{subject:03d}")
         shutil.rmtree(drafts, ignore_errors=True)

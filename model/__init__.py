@@ -5,16 +5,18 @@ The subpackages load on first use, so `--help` and a mistake in the config never
 
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import checkpoint, devices, evaluation, network, training
+    from . import checkpoint, devices, evaluation, export, network, runner, training
 
-__all__ = ["ModelError", "checkpoint", "devices", "evaluation", "network", "training"]
+__all__ = ["ModelError", "Settings", "checkpoint", "devices", "evaluation", "export", "network", "runner", "training"]
+
+type Settings = dict[str, Any]  # conf["model"]; config.py gives each key's type
 
 
 class ModelError(ValueError):
-    """A problem with a checkpoint or a run, worded for the user."""
+    """A problem with a network, a checkpoint or a run, worded for the user."""
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,107 +1,119 @@
 """Reading checkpoints: ours, the original release's and OpenGait's. docs/formats.md describes ours."""
 
 import hashlib
+import io
 import json
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import torch
+from torch import Tensor
 
-from . import ModelError, network
+from . import ModelError, Settings, foreign, network
+from .network.strips import StripNetwork
 
-FORMAT, VERSION = "gaitset-checkpoint", 2
-PRETRAINED = Path(__file__).parent.parent / "work" / "pretrained.pt"
-Checkpoint = dict[str, Any]
+FORMAT, VERSION = "gaitset-checkpoint", 3
+WORK = Path(__file__).parent.parent / "work"
+SHIPPED = {"pretrained": WORK / "pretrained.pt", "fast": WORK / "pretrained.pt"}
 
-# What version 1 and other tools do, and have no keys for.
-PAPERS_NETWORK = {"stride": 1, "pyramid": True, "neck": False}
-PAPERS_BATCHES = {"frame_steps": (), "augment": False}
-
-LAYERS = [
-    f"{block}.{conv}.weight"
-    for block in ("blocks.0", "blocks.1", "blocks.2", "mgp.0", "mgp.1")
-    for conv in ("first", "second")
-]
-ORIGINAL = [f"set_layer{i}.forward_block.conv.weight" for i in range(1, 7)]
-ORIGINAL += [f"gl_layer{i}.conv.weight" for i in range(1, 5)]
-OPENGAIT = [f"set_block{i}.forward_block.{j}.conv.weight" for i in (1, 2, 3) for j in (0, 2)]
-OPENGAIT += [f"gl_block{i}.{j}.conv.weight" for i in (2, 3) for j in (0, 2)]
-STRIPS = [(g, s, j) for g in (0, 1) for s in (1, 2, 4, 8, 16) for j in range(s)]  # our order: branch, scale, strip
+type Subject = tuple[str, str, str]  # its data set, its name, and the digests of its sequences
 
 
-def convert(found: dict[str, Any]) -> Checkpoint:
-    """Another tool's GaitSet. It does not say which subjects it trained on."""
-    state = {key.removeprefix("module."): value for key, value in found.get("model", found).items()}
-    settings = {"network": "gaitset", "set_pooling": "max", "gei": False, "mgp": True, "hpm_scales": 5}
-    settings |= {"hpm_shared": False, "batch_norm": False, "dropout": 0.0, "reduce_dim": 0} | PAPERS_NETWORK
-    names = ORIGINAL
-    if "Head.fc_bin" in state:
-        names, hpm = OPENGAIT, state["Head.fc_bin"][[31 * g + 32 - 2 * s + j for g, s, j in STRIPS]]
-        settings["distance"] = "strip"
-    elif "x_hpm.fc_bin.0" in state:
-        hpm = torch.cat([state["x_hpm.fc_bin.0"], state["gl_hpm.fc_bin.0"]])
-    else:
-        hpm = state["fc_bin.0"][[2 * (s - 1) + g * s + j for g, s, j in STRIPS]]
-    weights = {ours: state[theirs] for ours, theirs in zip(LAYERS, names, strict=True)} | {"hpm": hpm}
-    settings |= {"channels": tuple(len(state[name]) for name in names[:6:2]), "hidden_dim": hpm.shape[2]}
-    return {"settings": settings, "weights": weights, "resolution": 64, "seen": None}
+class Checkpoint(TypedDict, total=False):
+    settings: Settings
+    weights: dict[str, Tensor]
+    fingerprint: str  # equal for two checkpoints only if their embeddings can be compared
+    resolution: int  # other tools' files lack this, and all that follows
+
+    seen: list[Subject]  # in training or validation, by this run or by those that it started from
+    trained: list[Subject]  # those of them that were trained on
+    seen_is_whole: bool  # False where it started from weights that do not say whom they saw
+
+    config: dict[str, Any]
+    data: str  # a digest of the training sequences
+    started_from: str  # the fingerprint of model.start_from
+    iteration: int
+    stage: str
+    best: float
+    optimizer: dict[str, Any]
+    scaler: dict[str, float]
 
 
 def locate(name: str | Path) -> Path:
-    return PRETRAINED if name == "pretrained" else Path(name)
+    return SHIPPED.get(name, Path(name)) if isinstance(name, str) else name
 
 
-def load(path: Path) -> Checkpoint:
+def read(path: Path) -> Any:
     """Only tensors and plain values are read, so a file cannot run code."""
     if not path.is_file():
         raise ModelError(f"There is no checkpoint at {path.resolve()}.")
+    data = path.read_bytes()
     try:
-        if zipfile.is_zipfile(path):  # torch does not look at the checksums that it wrote
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip():
-                    raise ValueError("checksum")
+        if not data.startswith(b"PK"):
+            return foreign.read_legacy(data)
+        if zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch does not look at the checksums that it wrote
+            raise ValueError("checksum")
         with warnings.catch_warnings(action="ignore"):
-            found: Checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise anything
+        if isinstance(error, MemoryError) or "alloc" in str(error).lower():  # which is no fault of the file's
+            raise MemoryError from error
         raise ModelError(f"{path} is damaged, or holds more than weights and plain values.") from error
-    try:
-        if found.get("format") != FORMAT:
-            return convert(found)
-    except (AttributeError, KeyError, IndexError, TypeError):
-        raise ModelError(
-            f"{path} is not a checkpoint of ours, of the original GaitSet or of OpenGait's GaitSet."
-        ) from None
-    if found["version"] > VERSION:
-        raise ModelError(f"{path} has format version {found['version']}. Update GaitSet to read it.")
-    if found["version"] == 1:
-        found["settings"] |= PAPERS_NETWORK
-        found["config"]["model"] |= PAPERS_NETWORK | PAPERS_BATCHES
-    return found
 
 
-def restore(net: network.Network, weights: dict[str, torch.Tensor]) -> None:
-    """The classifier and the reduction are left out where `net` has none."""
-    own = net.state_dict()
-    fresh = {key: value for key, value in own.items() if key == "classifier"}
+def load(path: Path, defaults: Settings) -> Checkpoint:
+    """In today's format. `defaults` is conf["model"], for keys that are newer than the file."""
+    content = read(path)
     try:
-        net.load_state_dict(fresh | {key: value for key, value in weights.items() if key in own})
+        if content.get("format") != FORMAT:
+            settings, weights = foreign.convert(content.get("model", content))
+            content = {"version": VERSION, "settings": settings, "weights": weights}
+            content |= {"seen": [], "trained": [], "seen_is_whole": False}
+    except AttributeError, KeyError, IndexError, TypeError:
+        message = f"{path} is not a checkpoint of ours, of the original GaitSet or of OpenGait's GaitSet."
+        raise ModelError(message) from None
+    if content["version"] > VERSION:
+        raise ModelError(f"{path} has format version {content['version']}. Update GaitSet to read it.")
+    if content["version"] < 2:
+        content["config"]["model"] |= {"stride": 1, "pyramid": True, "neck": False, "frame_steps": (), "augment": False}
+    if content["version"] < 3:
+        content["settings"] = content["config"]["model"] | content["settings"]
+        content |= {"trained": content["seen"], "seen_is_whole": True}
+    content["settings"] = defaults | content["settings"]
+    content["fingerprint"] = fingerprint(content["settings"], content["weights"])
+    if content["version"] < 3:  # it held two constant matrices for LRN
+        content["weights"] = {name: w for name, w in content["weights"].items() if not name.startswith("bands.")}
+    return cast(Checkpoint, content)
+
+
+def fingerprint(settings: Settings, weights: dict[str, Tensor]) -> str:
+    """Galleries hold this, so it must never change for a file."""
+    total = hashlib.sha1(json.dumps([settings[k] for k in ("network", "set_pooling", "gei", "hpm_scales")]).encode())
+    for name, weight in weights.items():
+        if name != "classifier":
+            total.update(weight.detach().numpy().tobytes())
+    return total.hexdigest()
+
+
+def restore(net: network.Network, weights: dict[str, Tensor]) -> None:
+    """Every weight must fit. Only the strips' classifier, which serves training alone, may be on one side only."""
+    weights = dict(weights)
+    if isinstance(net, StripNetwork):
+        classifier = weights.pop("classifier", net.classifier)
+        if classifier is not None and net.classifier is not None:
+            weights["classifier"] = classifier
+        if "reduction" in weights:
+            net.add_reduction(weights["reduction"].shape[1])
+    try:
+        net.load_state_dict(weights)
     except RuntimeError as error:
         raise ModelError(f"The checkpoint's weights do not fit its network. {error}") from None
 
 
-def open_network(found: Checkpoint, defaults: dict[str, Any], distance: str | None = None) -> network.Network:
-    """The checkpoint's network, ready to test. `defaults` is conf["model"], for what the file does not say."""
-    net = network.build(defaults | found["settings"] | ({"distance": distance} if distance else {}))
-    restore(net, found["weights"])
+def open_network(checkpoint: Checkpoint, distance: str | None = None) -> network.Network:
+    """Ready to test."""
+    net = network.build(checkpoint["settings"] | ({"distance": distance} if distance else {}))
+    restore(net, checkpoint["weights"])
     return net.eval().requires_grad_(False)
-
-
-def fingerprint(net: network.Network) -> str:
-    """Equal for two networks only if their embeddings can be compared."""
-    shape = [net.settings[key] for key in ("network", "set_pooling", "gei", "hpm_scales")]
-    total = hashlib.sha1(json.dumps(shape).encode())
-    for weight in net.state_dict().values():
-        total.update(weight.cpu().numpy().tobytes())
-    return total.hexdigest()

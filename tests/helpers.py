@@ -1,5 +1,6 @@
 import importlib
 import io
+import json
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import torch
 
 import config
 import model
-from data_loader import Store, walkers
+from data_loader import Store, studies, walkers
 
 ROOT = Path(__file__).parent.parent
 TINY = [
@@ -23,6 +24,12 @@ TINY = [
     "model.frame_num=2",
     "model.precision=fp32",
 ]
+POOLINGS = ("max", "mean", "median", "sum", "conv", "pixel", "frame")
+NETWORKS = [{"set_pooling": kind} for kind in POOLINGS] + [
+    {"gei": True}, {"mgp": False}, {"hpm_scales": 3, "hpm_shared": True, "batch_norm": True, "neck": True},
+    {"stride": 2, "mgp": False, "pyramid": False}, {"network": "siamese"},
+    {"network": "siamese", "set_pooling": "mean"}, {"network": "motion", "neck": True},
+]  # fmt: skip
 
 
 class Ran(NamedTuple):
@@ -104,14 +111,38 @@ def contents(store):
     return {s[:3]: (store.read(s).tobytes(), s.breaks) for s in store.sequences}
 
 
-def make_net(classes=0, **changes):
-    torch.manual_seed(0)
+def settings_of(**changes):
     overrides = {"channels": (4, 6, 8), "hidden_dim": 8} | changes
-    return model.network.build(config.load(None, {f"model.{k}": v for k, v in overrides.items()})["model"], classes)
+    return config.load(None, {f"model.{k}": v for k, v in overrides.items()})["model"]
+
+
+def make_net(subjects=0, **changes):
+    torch.manual_seed(0)
+    net = model.network.build(settings_of(**changes))
+    if subjects:
+        net.prepare_training(subjects)
+    return net
+
+
+def runner_of(net, dtype=torch.float32, device="cpu", **changes):
+    return model.runner.Runner(net, torch.device(device), dtype, settings_of(**changes))
+
+
+def noise(*shape, seed=0):
+    return torch.randint(256, (*shape, 64, 44), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
+
+
+def snapshot(folder):
+    """Every byte under a folder."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def read_json(path):
+    return json.loads(path.read_text())
 
 
 def newest(work, name="GaitSet"):
-    return model.checkpoint.load(max((work / "checkpoint" / name).glob("0*.pt")))
+    return torch.load(max((work / "checkpoint" / name).glob("0*.pt")))
 
 
 class Bomb:
@@ -122,3 +153,13 @@ class Bomb:
 
     def __reduce__(self):
         return os.mkdir, (self.path,)
+
+
+class Label(NamedTuple):
+    role: str  # "gallery", or the name of a probe set
+    subject: str
+    view: str
+
+
+def trial_of(labels):
+    return studies.trial_of([studies.Set(label.role, label.view, (label,)) for label in labels])

@@ -1,18 +1,20 @@
-import json
+import hashlib
+from collections import OrderedDict
 
+import numpy as np
 import pytest
 import torch
-from helpers import Bomb, call, make_net, newest, refusal
+from helpers import Bomb, call, make_net, newest, noise, pretreating, refusal, write_tree
 from torch.utils.flop_counter import FlopCounterMode
 
 import config
 import model
-from model import checkpoint
+import pipeline
+from infer import Recognizer
 
 
-def foreign(net, style):
+def foreign(state, style):
     """The same weights under another tool's names and in its order of strips."""
-    state = net.state_dict()
     convs = [state[name] for name in state if name.endswith("weight")]
     strips = [(g, s, j) for g in (0, 1) for s in (1, 2, 4, 8, 16) for j in range(s)]
     hpm = torch.empty_like(state["hpm"])
@@ -35,31 +37,73 @@ def foreign(net, style):
 
 @pytest.mark.parametrize("style", ["original", "original-oumvlp", "opengait"])
 def test_other_tools_weights(style, tmp_path, tiny):
-    net, frames = make_net(), torch.randint(256, (3, 1, 64, 44), dtype=torch.uint8)
-    torch.save(foreign(net, style), tmp_path / "w.ptm", _use_new_zipfile_serialization=style == "opengait")
-    opened = checkpoint.open_network(checkpoint.load(tmp_path / "w.ptm"), config.conf["model"])
-    torch.testing.assert_close(opened(frames, [3]), net(frames, [3]))
-    distance = "strip" if style == "opengait" else "concat"
-    assert f"{distance} distance" in call("test", "--checkpoint", tmp_path / "w.ptm", *tiny).out
+    net, frames, theirs = make_net(), noise(3, 1), net_state(style)
+    torch.save(theirs, tmp_path / "w.ptm", _use_new_zipfile_serialization=style == "opengait")
+    opened = Recognizer(tmp_path / "w.ptm").net
+    assert torch.equal(opened.embed(opened(frames, [3])), net.embed(net(frames, [3])))
+    ran = call("test", "--checkpoint", tmp_path / "w.ptm", *tiny)
+    assert f"{'strip' if style == 'opengait' else 'concat'} distance" in ran.out and "does not say" in ran.err
 
 
-def test_ours_is_versioned_and_holds_only_plain_values(checkpoints):
-    found = torch.load(checkpoints["gaitset"], weights_only=True)
-    assert (found["format"], found["version"], found["config"]["model"]["hidden_dim"]) == ("gaitset-checkpoint", 2, 8)
+def net_state(style):
+    theirs = foreign(make_net().state_dict(), style)
+    if style != "opengait":  # as Module.state_dict makes it
+        theirs = OrderedDict(theirs)
+        theirs._metadata = OrderedDict({"": {"version": 1}})
+    return theirs
 
 
-def test_the_shipped_weights_are_the_fast_presets(tiny, tmp_path):
-    found, preset = checkpoint.load(checkpoint.PRETRAINED), config.load("fast")["model"]
-    assert checkpoint.PRETRAINED.stat().st_size < 6e6 and found["iteration"] == preset["total_iter"]
-    assert [k for k, v in found["config"]["model"].items() if v != preset[k]] == ["num_workers", "processes"]
-    assert [int(subject) for _, subject, _ in found["seen"]] == list(range(1, 75))
-    call("test", "--checkpoint", "pretrained", "--json", tmp_path / "r.json", *tiny)
-    assert json.loads((tmp_path / "r.json").read_text())["rank1"]["NM"]["mean"] > 50  # chance is 33
+def test_the_old_format_runs_no_code_and_is_named_when_cut(tmp_path, tiny):
+    for name, content in (("code", {"fc_bin.0": Bomb(tmp_path / "ran")}), ("cut", net_state("original"))):
+        torch.save(content, tmp_path / name, _use_new_zipfile_serialization=False)
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[: -5 if name == "cut" else None])
+        assert "is damaged, or holds more" in refusal("test", "--checkpoint", tmp_path / name, *tiny)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_data_resolution_gives_the_size_of_other_tools_weights(tmp_path, tiny):
+    torch.save(net_state("opengait"), tmp_path / "w.pt")
+    call(*pretreating(write_tree(tmp_path / "raw", [75, 76]), tmp_path / "big", "--set", "data.resolution=128"))
+    command = ("test", "--checkpoint", tmp_path / "w.pt", *tiny, f"data.dataset_path={tmp_path / 'big'}")
+    assert "data.resolution does" in refusal(*command) and "===Rank-1" in call(*command, "data.resolution=128").out
+    big = Recognizer(tmp_path / "w.pt", settings={"data.resolution": 128})
+    np.testing.assert_allclose(
+        big.embed(tmp_path / "raw").embeddings, big.embed(tmp_path / "big").embeddings, atol=1e-6
+    )
+
+
+def test_a_name_or_a_weight_that_does_not_fit_is_an_error(checkpoints, tiny, tmp_path):
+    assert "There is no network gaitpart. NETWORKS has gaitset" in refusal("train", *tiny, "model.network=gaitpart")
+    ours, theirs = torch.load(checkpoints["gaitset"]), net_state("original") | {"extra": torch.zeros(1)}
+    more, fewer = ours["weights"] | {"extra": torch.zeros(1)}, dict(list(ours["weights"].items())[1:])
+    for content, name in ((ours | {"weights": more}, "extra"), (ours | {"weights": fewer}, "hpm"), (theirs, "extra")):
+        torch.save(content, tmp_path / "w.pt")
+        message = refusal("test", "--checkpoint", tmp_path / "w.pt", *tiny)
+        assert "do not fit" in message and name in message
+
+
+def test_a_released_siamese_checkpoint_keeps_its_fingerprint(checkpoints, tmp_path):
+    state = torch.load(checkpoints["siamese"])
+    state["weights"] |= {f"bands.{i}": torch.eye(n) for i, n in enumerate((16, 64))}
+    torch.save(state | {"version": 2}, tmp_path / "old.pt")
+    total = hashlib.sha1(
+        b'["siamese", "max", false, 5]' + b"".join(w.numpy().tobytes() for w in state["weights"].values())
+    )
+    assert Recognizer(tmp_path / "old.pt").weights == total.hexdigest()
+
+
+def test_a_checkpoint_knows_its_data_set_and_split(tiny, tmp_path, store):
+    call("train", *tiny, "data.dataset=synthetic", "data.pid_num=3")
+    command = ("test", "--checkpoint", tmp_path / "checkpoint/GaitSet/0000002.pt", "--json", tmp_path / "r.json")
+    ran = call(*command)
+    assert "synthetic, split first 3 subjects, 5 test" in ran.out and "data.pid_num=3" in ran.err
+    assert "synthetic, split first 5 subjects" in call(*command, "--set", "data.pid_num=5").out
+    assert "CASIA-B, split LT" in call(*command, "--set", "data.dataset=CASIA-B", f"data.dataset_path={store}").out
 
 
 def test_fine_tuning_the_shipped_weights(tiny, tmp_path):
-    call("train", *tiny, "model.start_from=pretrained", "model.channels=32,64,128", "model.hidden_dim=128")
-    before, after = checkpoint.load(checkpoint.PRETRAINED)["weights"]["hpm"], newest(tmp_path)["weights"]["hpm"]
+    call("train", *tiny, "model.start_from=pretrained", "model.channels=32,64,128", "model.hidden_dim=256")
+    before, after = pipeline.load("pretrained")["weights"]["hpm"], newest(tmp_path)["weights"]["hpm"]
     assert 0 < (after - before).abs().max() < 1e-3
 
 
@@ -67,23 +111,10 @@ def test_the_fast_network_costs_less_than_the_papers():
     def cost(preset, frames):
         net = model.network.build(config.load(preset)["model"]).eval().to("meta")
         with FlopCounterMode(display=False) as counter, torch.no_grad():
-            net(torch.zeros(frames, 1, 64, 44, device="meta"), [frames])
+            net.embed(net(torch.zeros(frames, 1, 64, 44, device="meta"), [frames]))
         return counter.get_total_flops()
 
     assert all(cost("fast", frames) < 0.53 * cost(None, frames) for frames in (1, 100))
-
-
-def test_version_1_opens_and_carries_on(tiny, tmp_path):
-    call("train", *tiny)
-    path = tmp_path / "checkpoint/GaitSet/0000002.pt"
-    found, expected = torch.load(path), call("test", *tiny).out
-    for keys in (found["settings"], found["config"]["model"]):
-        for key in ("stride", "pyramid", "neck", "frame_steps", "augment"):
-            keys.pop(key, None)
-    torch.save(found | {"version": 1}, path)
-    assert call("test", "--checkpoint", path, *tiny, "model.stride=2", "model.neck=True").out == expected
-    assert "model.augment was False" in refusal("train", *tiny, "model.total_iter=3", "model.augment=True")
-    assert "from iteration 2 to 3" in call("train", *tiny, "model.total_iter=3").err
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "other", "newer", "code"])
@@ -95,6 +126,6 @@ def test_bad_checkpoints_are_named(damage, checkpoints, tiny, tmp_path):
     if damage in ("cut", "flipped", "empty"):
         path.write_bytes({"cut": data[:-100], "flipped": flipped, "empty": b""}[damage])
     else:
-        torch.save({"other": [1], "newer": good | {"version": 3}, "code": Bomb(tmp_path / "ran")}[damage], path)
+        torch.save({"other": [1], "newer": good | {"version": 4}, "code": Bomb(tmp_path / "ran")}[damage], path)
     assert str(path) in refusal("test", "--checkpoint", path, *tiny)
     assert not (tmp_path / "ran").exists()

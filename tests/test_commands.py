@@ -1,5 +1,6 @@
 """The config, the layout's rules, the demo and the installed package."""
 
+import io
 import json
 import os
 import re
@@ -10,7 +11,9 @@ import zipfile
 
 import pytest
 from helpers import ROOT, TINY, call, refusal
+from tqdm import tqdm
 
+import cli
 import config
 
 SCRIPTS = ("pretreatment", "train", "test", "experiments", "infer")
@@ -43,16 +46,45 @@ def test_mistakes_made_by_editing_the_dict(monkeypatch):
 
 
 def test_set_wins_over_a_preset():
-    model = config.load("oumvlp", config.parse(["model.batch_size=(4, 4)", "model.mgp=false"]))["model"]
+    model = config.load("oumvlp", cli.parse(["model.batch_size=(4, 4)", "model.mgp=false"]))["model"]
     assert (model["batch_size"], model["mgp"], model["channels"]) == ((4, 4), False, (64, 128, 256))
 
 
-def test_the_docs_name_every_key_preset_and_experiment():
+def test_every_key_has_a_comment_and_the_docs_name_every_preset_and_experiment():
     import experiments
 
+    source = (ROOT / "config.py").read_text("utf-8")
+    assert [key for key in config.KEYS if not re.search(rf'"{key.split(".")[-1]}": .*  # \w', source)] == []
     docs = "".join(path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md"))
-    names = [*(key.split(".")[-1] for key in config.flatten(config.conf)), *config.PRESETS, *experiments.EXPERIMENTS]
-    assert [name for name in names if not re.search(rf"[` .]{name}`", docs)] == []
+    assert [name for name in (*config.PRESETS, *experiments.EXPERIMENTS) if f"`{name}`" not in docs] == []
+
+
+def test_no_script_imports_a_script_and_no_network_the_fast_path():
+    for path in ROOT.glob("*.py"):
+        assert not re.search(rf"(?m)^\s*(from|import) ({'|'.join(SCRIPTS)})\b", path.read_text("utf-8")), path
+    for path in ROOT.glob("model/network/*.py"):
+        assert not re.search(r"(?m)^\s*(from|import) .*\b(fast|runner)\b", path.read_text("utf-8")), path
+
+
+def test_make_says_when_python_is_too_old(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 11, 2)")
+    command = ["make", "demo", f"PYTHON={sys.executable}", f"VENV={tmp_path / 'venv'}"]
+    ran = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
+    )
+    assert "needs Python 3.14 or later, and this is 3.11" in ran.stderr and not (tmp_path / "venv").exists()
+
+
+def test_progress_is_a_line_now_and_then_without_a_terminal(monkeypatch):
+    clock, file = [0], io.StringIO()
+    monkeypatch.setattr(cli.time, "monotonic", lambda: clock[0])
+    stream = cli.SparseProgress(file)
+    for clock[0] in tqdm(range(100), file=stream, mininterval=0, miniters=1):  # noqa: B020
+        pass
+    print("done", file=stream)
+    assert (
+        "\r" not in file.getvalue() and len(file.getvalue().splitlines()) == 4 and file.getvalue().endswith("\ndone\n")
+    )
 
 
 def test_no_script_loads_torch_before_it_must():
@@ -61,7 +93,7 @@ def test_no_script_loads_torch_before_it_must():
 
 
 def test_the_packages_know_neither_each_other_nor_the_config():
-    for path in [*ROOT.glob("model/**/*.py"), *ROOT.glob("data_loader/*.py")]:
+    for path in [*ROOT.glob("model/**/*.py"), *ROOT.glob("data_loader/**/*.py")]:
         assert not re.search(r"(?m)^\s*(from|import) \.*(config|model|data_loader)\b", path.read_text("utf-8")), path
 
 
@@ -88,7 +120,8 @@ def test_training_beats_the_untrained_network_on_unseen_walkers(tmp_path):
 def test_the_wheel_holds_only_gaitset_and_runs_elsewhere(tmp_path):
     shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "work", "build", "*.egg-info"))
     (tmp_path / "source/work").mkdir()
-    shutil.copy(ROOT / "work/pretrained.pt", tmp_path / "source/work")
+    for weights in ROOT.glob("work/*.pt"):
+        shutil.copy(weights, tmp_path / "source/work")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source"]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -100,7 +133,7 @@ def test_the_wheel_holds_only_gaitset_and_runs_elsewhere(tmp_path):
     code = "; ".join(f"import gaitset.{script}" for script in SCRIPTS) + "".join(
         f"; gaitset.{s}.main()" for s in SCRIPTS[:3]
     )
-    code += "; gaitset.infer.Recognizer('pretrained')"
+    code += "; gaitset.infer.Recognizer('pretrained'); gaitset.infer.Recognizer('fast')"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     ran = subprocess.run(
         [sys.executable, "-c", code, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -21,7 +21,8 @@ from helpers import (
     write_tree,
 )
 
-from data_loader import DataError, Store, files, workers
+from data_loader import DataError, Store, files
+from data_loader.raw import workers
 
 resource = pytest.importorskip("resource", reason="these faults need POSIX")
 
@@ -103,8 +104,9 @@ def test_an_update_can_stop_between_any_two_of_its_last_steps(tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(os, "replace", mortal(os.replace))
         patch.setattr(os, "unlink", mortal(os.unlink))
-        call(*pretreating(raw, store))
-    call(*pretreating(raw, store))
+        call(*pretreating(raw, store, "--prune"))
+    assert len(contents(store)) == 8
+    call(*pretreating(raw, store, "--prune"))
     call(*pretreating(raw, tmp_path / "fresh"))
     assert contents(store) == contents(tmp_path / "fresh") and len(list(store.glob("frames-*"))) == 1
 

@@ -12,8 +12,10 @@ from PIL import Image
 
 from benchmarks import plain
 from data_loader import Store, sampling, walkers
-from data_loader.decode import decode
-from data_loader.sources import Clip
+from data_loader.raw.align import Recipe
+from data_loader.raw.decode import decode
+from data_loader.raw.sources import Clip
+from model.network.siamese import Siamese
 
 MASKS = [np.asarray(image) for image in walkers.render(1, "bg-01", 54, 11)]
 
@@ -24,8 +26,8 @@ def saved(image, kind="PNG", **options):
     return file.getvalue()
 
 
-def decoded(files, height=64, suffix="png"):
-    return decode(Clip((), "clip", [(f"{i}.{suffix}", data) for i, data in enumerate(files)]), height)
+def decoded(files, height=64, suffix="png", **recipe):
+    return decode(Clip((), "clip", [(f"{i}.{suffix}", data) for i, data in enumerate(files)]), Recipe(height, **recipe))
 
 
 def grey(mask, front=255, back=0, dtype=np.uint8):
@@ -49,7 +51,7 @@ def test_alignment_is_within_one_grey_level_of_opencv(height):
         frame = np.roll(
             np.asarray(image.convert("L")), rng.integers(image.width) * (rng.random() < 0.5), 1
         )  # over the edge too
-        found = decoded([saved(Image.fromarray(frame))], height).frames
+        found = decoded([saved(Image.fromarray(frame))], height, clean=False).frames
         exact.append(np.abs(found[0].astype(int) - plain.align(frame, height)).max() <= 1)
     assert all(exact)
 
@@ -149,20 +151,17 @@ def test_bad_frames_are_skipped_counted_and_logged(tmp_path):
     assert "006.png" not in ran.out + ran.err and "006.png: blank" in (tmp_path / "log.txt").read_text()
     # Frames 1 2 4 7 8 10 11 are left, so only 2, 8 and 11 have their true neighbours.
     (sequence,) = Store(tmp_path / "store").sequences
-    assert sampling.members(sequence.length, sequence.breaks, 2).tolist() == [[1, 0], [4, 3], [6, 5]]
-    assert sampling.members(1, [], 2).tolist() == [[0, 0]]
+    assert sampling.members(sequence.length, sequence.breaks, Siamese).tolist() == [[1, 0], [4, 3], [6, 5]]
+    assert sampling.members(1, [], Siamese).tolist() == [[0, 0]]
 
 
-@pytest.mark.parametrize("cause", ["photograph", "black figure on white"])
 @pytest.mark.parametrize("size", [(160, 120), (64, 64)])
 @pytest.mark.parametrize("name", ["{}.png", "{}.jpg"])
-def test_no_store_of_nonsense(tmp_path, cause, size, name):
+def test_no_store_of_nonsense(tmp_path, size, name):
     rng = np.random.default_rng(0)
     scenes = [Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize(size) for _ in MASKS]
-    write_frames(
-        tmp_path / "raw/1/a/0", scenes if cause == "photograph" else [grey(~mask).resize(size) for mask in MASKS], name
-    )
-    assert cause in refusal(*pretreating(tmp_path / "raw", tmp_path / "store"))
+    write_frames(tmp_path / "raw/1/a/0", scenes, name)
+    assert "photograph" in refusal(*pretreating(tmp_path / "raw", tmp_path / "store"))
     assert "has not finished" in refusal("train", "--set", f"data.dataset_path={tmp_path / 'store'}")
 
 

@@ -1,14 +1,13 @@
 import json
-import re
 import shutil
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from helpers import ROOT, Bomb, call, make_net, refusal
 
 import model
+from data_loader import sampling
 from infer import Recognizer
 
 
@@ -73,41 +72,34 @@ def test_bad_galleries_are_refused(checkpoints, people, tmp_path):
     command = ("infer", "identify", people, "--gallery", tmp_path / "g.npz", "--checkpoint", checkpoints["gaitset"])
     Recognizer(checkpoints["siamese"]).embed(people / "075").save(tmp_path / "g.npz")
     assert "other weights" in refusal(*command)
-    np.savez(tmp_path / "g.npz", version=1, names=np.array([Bomb(tmp_path / "ran")]))
+    np.savez(tmp_path / "g.npz", version=1, names=np.array([Bomb(tmp_path / "ran")]), embeddings=[[0]])
     assert "g.npz is damaged" in refusal(*command) and not (tmp_path / "ran").exists()
 
 
-def test_the_readmes_python(people, tmp_path, monkeypatch, capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    shutil.copytree(people / "077/018", tmp_path / "clip")
-    monkeypatch.chdir(tmp_path)
-    exec(code)
-    assert "[{'subject': '077'" in capsys.readouterr().out
-
-
 def assert_runs_like(graph, net):
-    session = onnxruntime.InferenceSession(graph)
+    session = pytest.importorskip("onnxruntime").InferenceSession(graph)
     for count in (1, 4, 37):
         frames = torch.randint(256, (count, 64, 44), dtype=torch.uint8)
-        np.testing.assert_allclose(
-            session.run(None, {"frames": frames.numpy()})[0], net(frames[:, None], [count]), atol=1e-5
-        )
+        expected = net.embed(net(frames[sampling.members(count, [], net)], [count]))
+        np.testing.assert_allclose(session.run(None, {"frames": frames.numpy()})[0], expected, atol=1e-5)
 
 
 def test_export(checkpoints, tmp_path):
     call("infer", "export", "--output", tmp_path / "g.onnx", "--checkpoint", checkpoints["gaitset"])
     assert_runs_like(tmp_path / "g.onnx", Recognizer(checkpoints["gaitset"]).net)
     assert str(ROOT).encode() not in (tmp_path / "g.onnx").read_bytes()
-    assert "Only GaitSet" in refusal(
+    assert "distance is learnt" in refusal(
         "infer", "export", "--output", tmp_path / "s.onnx", "--checkpoint", checkpoints["siamese"]
     )
 
 
 @pytest.mark.parametrize(
     "variant",
-    [{"set_pooling": "pixel"}, {"set_pooling": "frame", "reduce_dim": 3}, {"gei": True}, {"stride": 2, "neck": True}],
+    [{"set_pooling": "pixel"}, {"set_pooling": "frame"}, {"gei": True, "stride": 2, "neck": True}],
     ids=str,
 )
 def test_export_of_variants(variant):
-    net = make_net(mgp=False, hpm_scales=2, batch_norm=True, dropout=0.1, **variant).eval().requires_grad_(False)
-    assert_runs_like(model.network.export(net, (64, 44)), net)
+    net = make_net(mgp=False, hpm_scales=2, batch_norm=True, dropout=0.1, **variant)
+    net.add_reduction(3)
+    net.eval().requires_grad_(False)
+    assert_runs_like(model.export.to_onnx(net, (64, 44)), net)

@@ -5,14 +5,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import Bomb
 
 import config
 from data_loader import DataError, Sequence, Store, lists, protocols, sampling
 
 
 def split(subjects, validate=False, **data):
-    store = SimpleNamespace(sequences=[Sequence(s, "nm-01", "000", 0, 1, "", [], "", {}) for s in subjects])
-    found = protocols.protocol(store, config.load(None, {f"data.{k}": v for k, v in data.items()})["data"], validate)
+    store = SimpleNamespace(
+        path="store", sequences=[Sequence(s, "nm-01", "000", 0, 1, "", [], "", {}) for s in subjects]
+    )
+    found = protocols.Protocol(store, config.load(None, {f"data.{k}": v for k, v in data.items()})["data"], validate)
     return [[int(s.subject) for s in part] for part in (found.train, found.valid, found.test)]
 
 
@@ -82,7 +85,7 @@ def test_lists_that_are_refused(data, cause, tmp_path):
 
 def test_a_subject_may_be_called_test_a(tmp_path):
     (tmp_path / "list").write_text("Train set:\ntest_a\nbo\nTest set:\ntrainer\n")
-    assert lists.partition(tmp_path / "list") == ({"test_a", "bo"}, {"trainer"})
+    assert lists.partition(tmp_path / "list") == ({"test_a", "bo"}, {"trainer"}, set())
 
 
 def test_mangled_lists_never_give_a_traceback(tmp_path):
@@ -103,14 +106,15 @@ def test_mangled_lists_never_give_a_traceback(tmp_path):
     assert read > 100
 
 
-def sampler_of(store, **changes):
+def sampler_of(store, draw="subjects", **changes):
     settings = config.load()["model"] | {"batch_size": (3, 4), "frame_num": 3} | changes
-    return sampling.Sampler(Store(store), Store(store).sequences, ("nm-01", "nm-02"), settings)
+    wants = SimpleNamespace(window=(0,), whole_windows=False, draw=draw)
+    return sampling.Sampler(Store(store), Store(store).sequences, ("nm-01", "nm-02"), wants, settings)
 
 
 def test_batches_are_a_function_of_seed_and_step(store):
     def frames(step, share=slice(None), seed=0):
-        return sampler_of(store, seed=seed).batch(step, "triplet", share, 1, False).frames.tobytes()
+        return sampler_of(store, seed=seed).batch("triplet", share, step).frames.tobytes()
 
     assert frames(5) == frames(5, slice(0, 5)) + frames(5, slice(5, 12))
     assert len({frames(5), frames(6), frames(5, seed=1)}) == 3
@@ -118,7 +122,7 @@ def test_batches_are_a_function_of_seed_and_step(store):
 
 @pytest.mark.parametrize("stage", ["ce", "triplet", "pairs"])
 def test_every_sequence_can_be_drawn(store, stage):
-    sampler = sampler_of(store)
+    sampler = sampler_of(store, "pairs" if stage == "pairs" else "subjects")
     batches = [sampler.sequences(np.random.default_rng(step), stage) for step in range(300)]
     assert {s.start for batch in batches for _, s in batch} == {s.start for s in Store(store).sequences}
     for batch in batches if stage != "ce" else []:
@@ -128,10 +132,41 @@ def test_every_sequence_can_be_drawn(store, stage):
 
 
 def test_ranked_batches_show_every_subject_in_the_same_places(store):
-    batch = sampler_of(store, network="siamese", pairs="all").sequences(np.random.default_rng(0), "pairs")
+    batch = sampler_of(store, "places").sequences(np.random.default_rng(0), "pairs")
     assert len({s.subject for _, s in batch}) == 3 and [s[1:3] for _, s in batch] == [s[1:3] for _, s in batch[:4]] * 3
 
 
 def test_training_on_some_conditions_leaves_the_test_whole(store):
-    found = protocols.protocol(Store(store), config.load(None, {"data.train_on": ("nm-01",)})["data"], True)
+    found = protocols.Protocol(Store(store), config.load(None, {"data.train_on": ("nm-01",)})["data"], True)
     assert [len({s.condition for s in part}) for part in (found.train, found.valid, found.test)] == [1, 7, 7]
+
+
+@pytest.mark.parametrize("window", [(0,), (0, -1, -2), (0, -2, 2), (-3, 1, 0, 5)])
+def test_a_member_has_every_frame_of_its_window_and_none_beyond_a_break(window):
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        length = int(rng.integers(1, 20))
+        breaks = [i for i in range(1, length) if rng.random() < 0.2]
+        runs = np.split(np.arange(length), breaks)
+        expected = [[min(max(t + step, run[0]), run[-1]) for step in window] for run in runs for t in run]
+        assert (
+            sampling.members(length, breaks, SimpleNamespace(window=window, whole_windows=False)).tolist() == expected
+        )
+
+
+@pytest.mark.parametrize("test", [["002", "004", "005"], ["002", "004"]], ids=["objects", "text"])
+def test_the_original_releases_partition(tmp_path, test):
+    np.save(tmp_path / "CASIA-B_2_False.npy", np.array([["001", "003"], test], object if len(test) == 3 else str))
+    assert split(CASIA, partition=str(tmp_path / "CASIA-B_2_False.npy")) == [[1, 3], [], list(map(int, test))]
+    np.save(tmp_path / "bad.npy", np.array([Bomb(tmp_path / "ran"), 1], object))
+    with pytest.raises(DataError, match="bad.npy is not an array of two lists"):
+        lists.partition(tmp_path / "bad.npy")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_list_of_validation_subjects(tmp_path):
+    (tmp_path / "list_val.txt").write_bytes(b"Validation set:\r\n0000007\r\n\r\n0000003\r\n")
+    train, valid, _ = split(CASIA, True, pid_num=74, valid_list=str(tmp_path / "list_val.txt"))
+    assert valid == [3, 7] and len(train) == 72
+    with pytest.raises(DataError, match="not for training: 7"):
+        split(CASIA, True, pid_num=6, valid_list=str(tmp_path / "list_val.txt"))

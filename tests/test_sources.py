@@ -12,7 +12,8 @@ import py7zr
 import pytest
 from helpers import call, contents, pretreating, refusal, write_frames, write_tree
 
-from data_loader import DataError, Store, archives, layouts, sources, walkers
+from data_loader import DataError, Store, walkers
+from data_loader.raw import archives, layouts, sources
 
 
 @pytest.fixture
@@ -177,7 +178,9 @@ def test_oulp_through_all_three_scripts(tmp_path, tiny):
         call("test", "--json", tmp_path / "r.json", *run)
         found = json.loads((tmp_path / "r.json").read_text())
         assert found["probe_views"] == ["55", "65", "75", "85"] and found["counts"] == {"gallery": 8, "NM": 8}
-    assert "data.resolution=128" in refusal("test", "--checkpoint", tmp_path / "checkpoint/gaitset/best.pt", *tiny)
+    assert "data.resolution=128" in refusal(
+        "test", "--checkpoint", tmp_path / "checkpoint/gaitset/best.pt", *tiny, "data.dataset=CASIA-B"
+    )
 
 
 def test_a_protocol_of_ones_own(tmp_path, tiny):
@@ -188,9 +191,10 @@ def test_a_protocol_of_ones_own(tmp_path, tiny):
     run = [*tiny, f"data.dataset_path={tmp_path / 'store'}", "data.pid_num=2"]
     assert "data.dataset" in refusal("train", *run)
     call("train", *run, "data.dataset=office")
-    assert "data.gallery" in refusal("test", *run, "data.dataset=office")
+    assert "gallery 6, all 6\nPooled gallery" in call("test", *run, "data.dataset=office").out
+    assert "data.gallery" in refusal("test", *run, "data.dataset=office", "data.gallery=mon")
     ran = call("test", *run, "data.dataset=office", "data.gallery=mon", "data.probes=DRY:tue+wed,rain,snow")
-    assert "gallery 2, DRY 2, rain 2\n" in ran.out and "no condition named snow, wed" in ran.err
+    assert "gallery 2, DRY 2, rain 2\n" in ran.out and "no condition named wed" in ran.err and "named snow" in ran.err
 
 
 def test_the_store_follows_the_data(tree, tmp_path):
@@ -198,7 +202,7 @@ def test_the_store_follows_the_data(tree, tmp_path):
     write_tree(tree, [3])
     write_frames(tree / "001/nm-01/000", walkers.render(9, "x", 0, 3))
     shutil.rmtree(tree / "002/nm-05")
-    ran = call(*pretreating(tree, store))
+    ran = call(*pretreating(tree, store, "--prune"))
     assert "unchanged: 5" in ran.out and "removed: 2" in ran.out
     call(*pretreating(tree, tmp_path / "fresh"))
     assert contents(store) == contents(tmp_path / "fresh")
@@ -214,7 +218,9 @@ def test_nothing_is_written_over(tree, tmp_path):
     assert "not a store" in refusal(*pretreating(tree, tree))
     assert "no walkers are rendered" in refusal("pretreatment", "--preset", "demo", "--set", f"data.raw_path={tree}")
     assert "subject/condition/view" in refusal(*pretreating(tree / "001", store))
-    assert "4 of its sequences would be lost" in refusal(*pretreating(write_tree(tmp_path / "other", [1]), store))
+    assert "4 of its 8 sequences are not in the input" in refusal(
+        *pretreating(write_tree(tmp_path / "other", [1]), store)
+    )
     (tree / "003").symlink_to(tmp_path / "unmounted")
     assert "003 is a link to nothing" in refusal(*pretreating(tree, store))
     (tree / "003").unlink()
@@ -230,7 +236,7 @@ def test_a_damaged_store_is_named(tree, tmp_path, damage):
     before, path = contents(store), store / ("index.json" if damage in ("index", "newer") else "frames-0.u8")
     data = path.read_bytes()
     path.write_bytes(
-        {"flipped": b"\7" + data[1:], "newer": data.replace(b'"version": 1', b'"version": 2')}.get(damage, data[:-9])
+        {"flipped": b"\7" + data[1:], "newer": data.replace(b'"version": 2', b'"version": 3')}.get(damage, data[:-9])
     )
     if damage == "missing":
         path.unlink()

@@ -3,7 +3,8 @@ from functools import reduce
 
 import pytest
 import torch
-from helpers import call, newest, refusal
+from helpers import call, make_net, newest, refusal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import config
 import data_loader
@@ -91,8 +92,8 @@ def test_few_checkpoints_are_kept(tiny, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("value", "cause"), [(float("nan"), "no longer finite"), (1e-4, "collapsed")])
 def test_a_ruined_run_stops_and_keeps_its_checkpoint(tiny, tmp_path, monkeypatch, value, cause):
     call("train", *tiny)
-    features = model.network.Network.features
-    monkeypatch.setattr(model.network.Network, "features", lambda *args: features(*args) * value)
+    features = model.network.gaitset.GaitSet.forward
+    monkeypatch.setattr(model.network.gaitset.GaitSet, "forward", lambda *args: features(*args) * value)
     assert cause in refusal("train", *tiny, "model.total_iter=30")
     assert names(tmp_path) == ["0000002.pt"]
 
@@ -106,15 +107,21 @@ def test_too_few_subjects(tiny):
 def test_validation_keeps_the_best(tiny, tmp_path, network):
     call("train", *tiny, f"model.network={network}", "model.valid_iter=1", "data.test_frames=1")
     scores = [record["valid_rank1"] for record in log(tmp_path)]
-    best = model.checkpoint.load(tmp_path / "checkpoint/GaitSet/best.pt")
+    best = torch.load(tmp_path / "checkpoint/GaitSet/best.pt")
     assert len(scores) == 2 and scores[best["iteration"] - 1] == best["best"] == max(scores)
     assert "best.pt" in call("test", "--checkpoint", "best", *tiny, "data.test_frames=1").err
 
 
 def test_the_log_and_tensorboard(tiny, tmp_path):
-    assert "active=" in call("train", *tiny, "model.tensorboard=True", "model.num_workers=0", "--cache", "True").err
+    call("train", *tiny, "model.tensorboard=True", "model.num_workers=0", "--cache", "True", "--format", "pdf")
     assert log(tmp_path)[0].keys() >= {"iteration", "loss", "active", "distance", "lr", "seconds"}
-    assert list((tmp_path / "checkpoint/GaitSet").glob("events.out.*"))
+    events = EventAccumulator(str(tmp_path / "checkpoint/GaitSet")).Reload()
+    assert [(x.step, x.value) for x in events.Scalars("triplet/loss")] == [(2, pytest.approx(log(tmp_path)[0]["loss"]))]
+    assert (tmp_path / "checkpoint/GaitSet/curves.pdf").read_bytes().startswith(b"%PDF")
+    records = [{"iteration": i, "stage": "ce", "loss": 9 - i} | ({"valid_NM": 50} if i == 2 else {}) for i in (1, 2)]
+    loss, validation = model.evaluation.plots.training("run", records).axes
+    assert loss.lines[0].get_xydata().tolist() == [[1, 8], [2, 7]]
+    assert validation.lines[0].get_xydata().tolist() == [[2, 50]]
 
 
 def test_muon_steps_along_the_gradients_orthogonal_factor():
@@ -169,12 +176,13 @@ def test_sets_grow_and_wear_coats_alike_on_every_process(store):
     opened, changed = data_loader.Store(store), []
     settings = config.conf["model"] | {"batch_size": (4, 4), "frame_num": 1, "frame_steps": (2, 4)}
     plain, coated = (
-        data_loader.sampling.Sampler(opened, opened.sequences, (), settings | {"augment": on}) for on in (False, True)
+        data_loader.sampling.Sampler(opened, opened.sequences, (), make_net(), settings | {"augment": on})
+        for on in (False, True)
     )
     for step, count in enumerate([1, 1, 2, 2, 4, 4]):
-        before, after = (sampler.batch(step, "triplet", slice(None), 1, False) for sampler in (plain, coated))
+        before, after = (sampler.batch("triplet", slice(None), step) for sampler in (plain, coated))
         assert after.lengths == [count] * 16 and (after.frames >= before.frames).all()
-        assert (coated.batch(step, "triplet", slice(8, 16), 1, False).frames == after.frames[8 * count :]).all()
+        assert (coated.batch("triplet", slice(8, 16), step).frames == after.frames[8 * count :]).all()
         moved = after.frames != before.frames
         assert not moved[:, :, :8].any() and not moved[:, :, 50:].any()  # heads and feet
         changed += moved.reshape(16, -1).any(1).tolist()
@@ -183,7 +191,7 @@ def test_sets_grow_and_wear_coats_alike_on_every_process(store):
 
 def test_learning_rates_of_table_1():
     def rates(preset, *steps):
-        plan = stages.plan(config.load(preset)["model"])
+        plan = stages.plan(model.network.build(config.load(preset)["model"]))
         return [next((s.name, round(s.rate(at, "steps"), 9)) for s in plan if at < s.end) for at in steps]
 
     assert rates("lt-tune", 89_999, 90_000, 149_999) == [("ce", 1e-4), ("triplet", 1e-5), ("triplet", 1e-5)]
@@ -194,3 +202,29 @@ def test_learning_rates_of_table_1():
         ("triplet", 1e-5),
     ]
     assert rates("opengait", 0, 10_000, 39_999) == [("triplet", 0.1), ("triplet", 0.01), ("triplet", 1e-4)]
+
+
+def test_the_linear_schedule():
+    stage = stages.Stage("triplet", 100, 1100, 2.0, ())
+    rates = [stage.rate(100 + done, "linear") for done in (0, 14, 29, 300, 650, 999)]
+    assert rates == pytest.approx([2 / 30, 1, 2, 2, 1, 2 / 700])
+
+
+@pytest.mark.parametrize(("optimizer", "after"), [("adam", 2 * (1 - 1e-3 * 0.25)), ("adam-l2", 2 - 1e-3)])
+def test_weight_decay_is_decoupled_or_part_of_the_gradient(optimizer, after):
+    net = make_net(optimizer=optimizer, weight_decay=0.25)
+    net.hpm.data.fill_(2)
+    net.hpm.grad = torch.zeros_like(net.hpm)
+    stages.make_optimizer(net, torch.float32).step()
+    assert net.hpm[0, 0, 0].item() == pytest.approx(after, abs=1e-6)
+
+
+def test_the_oulp_preset_counts_pairs_and_a_run_of_the_old_length_carries_on(tiny, tmp_path):
+    settings = config.load("oulp")["model"]
+    assert settings["total_iter"] == pytest.approx(1_800_000 / 128, abs=1) and settings["save_iter"] < 2000
+    run = ["--preset", "oulp", *tiny, "data.dataset=CASIA-B", "data.pid_num=74", "data.test_frames=1"]
+    call("train", *run, "model.total_iter=1", "model.valid_iter=100", "model.save_iter=200000")
+    state = newest(tmp_path, "oulp")
+    state["config"]["model"]["total_iter"] = 1_800_000
+    torch.save(state, tmp_path / "checkpoint/oulp/0000001.pt")
+    assert "from iteration 1 to 2" in call("train", *run).err

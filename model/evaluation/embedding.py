@@ -2,10 +2,8 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,81 +11,77 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from .. import devices
+from .. import Settings, devices
 from ..network import Network
+from ..runner import Runner
 
-Job = TypeVar("Job")
-Set = NDArray[np.uint8]  # (members, window, H, W)
+type Set = NDArray[np.uint8]  # (members, window, H, W)
+BATCH_FRAMES = 2048  # a batch ends early once it has as many
+
+
+def batched(sets: Iterable[Set], size: int = 16) -> Iterator[list[Set]]:
+    batch: list[Set] = []
+    for frames in sets:
+        batch.append(frames)
+        if len(batch) == size or sum(map(len, batch)) >= BATCH_FRAMES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 class Embedder:
-    """A frozen copy of a network on each device."""
+    """A frozen copy of a network on each device. `settings` say how to run it, and not what it is."""
 
-    def __init__(self, net: Network, precision: str = "auto", places: list[torch.device] | None = None) -> None:
-        devices.reuse_memory()
-        self.places = places or devices.available()
-        self.nets = [copy.deepcopy(net).to(place).eval().requires_grad_(False) for place in self.places]
-        for copied, place in zip(self.nets, self.places, strict=True):
-            copied.dtype = devices.dtype(precision, place, training=False)
-        self.net = self.nets[0]
+    def __init__(self, net: Network, settings: Settings, places: list[torch.device] | None = None) -> None:
+        dtype = devices.DTYPES.get(settings["precision"], torch.float32)
+        self.runners = [
+            Runner(copy.deepcopy(net).eval().requires_grad_(False), place, dtype, settings | {"compile": False})
+            for place in places or devices.available(settings["device"])
+        ]
+        self.net, self.device = self.runners[0].net, self.runners[0].device
 
-    def _map(self, work: Callable[[Network, torch.device, Job], Tensor], jobs: Iterable[Job]) -> Iterator[Tensor]:
-        """Jobs go to the devices in turn. Threads are enough, because each mostly waits for its GPU."""
+    def stream(self, batches: Iterable[list[Set]]) -> Iterator[Tensor]:
+        """Batches go to the devices in turn. Threads are enough, because each mostly waits for its GPU."""
 
         @torch.no_grad()
-        def on(turn: int, job: Job) -> Tensor:
-            return work(self.nets[turn], self.places[turn], job).cpu()
+        def embed(runner: Runner, batch: list[Set]) -> Tensor:
+            features = runner(torch.from_numpy(np.concatenate(batch)), [len(frames) for frames in batch])
+            return runner.net.embed(features).cpu()
 
-        if len(self.nets) == 1:
-            yield from (on(0, job) for job in jobs)
+        if len(self.runners) == 1:
+            yield from (embed(self.runners[0], batch) for batch in batches)
             return
         pending: deque[Future[Tensor]] = deque()
-        with ThreadPoolExecutor(len(self.nets)) as pool:
-            for i, job in enumerate(jobs):
-                pending.append(pool.submit(on, i % len(self.nets), job))
-                if len(pending) > len(self.nets):
+        with ThreadPoolExecutor(len(self.runners)) as pool:
+            for i, batch in enumerate(batches):
+                if len(pending) == len(self.runners):  # wait for this runner's last batch
                     yield pending.popleft().result()
+                pending.append(pool.submit(embed, self.runners[i % len(self.runners)], batch))
             yield from (future.result() for future in pending)
 
-    def stream(self, sets: Iterable[Set], batch_size: int = 16) -> Iterator[Tensor]:
-        """The embeddings of each batch of `sets`."""
-
-        def work(net: Network, place: torch.device, batch: list[Set]) -> Any:
-            return net(torch.from_numpy(np.concatenate(batch)).to(place), [len(frames) for frames in batch])
-
-        sets = iter(sets)
-        return self._map(work, iter(lambda: list(islice(sets, batch_size)), []))
-
-    def embed(self, sets: Iterable[Set], count: int, batch_size: int = 16, quiet: bool = False) -> Tensor:
-        return collect(self.stream(sets, batch_size), count, quiet)
-
-    def shared_features(self, groups: Iterable[tuple[Set, list[NDArray[np.intp]]]], count: int) -> Tensor:
-        """Each group is some frames, and sets of their row numbers. `head` turns the result into embeddings."""
-
-        def work(net: Network, place: torch.device, group: tuple[Set, list[NDArray[np.intp]]]) -> Tensor:
-            frames, subsets = group
-            used, rows = np.unique(np.concatenate(subsets), return_inverse=True)
-            parts = torch.from_numpy(rows).to(place).split([len(subset) for subset in subsets])
-            return net.subset_features(torch.from_numpy(frames[used]).to(place), list(parts))
-
-        return collect(self._map(work, groups), count)
-
-    def head(self, features: Tensor) -> Tensor:
-        parts = self._map(lambda net, place, part: net.head(part.to(place)), features.split(256))
-        return collect(parts, len(features), quiet=True)
+    def embed(self, batches: Iterable[list[Set]], count: int, quiet: bool = False) -> Tensor:
+        """The embeddings of `count` sets, without ever holding them twice."""
+        whole, end = torch.empty(0), 0
+        with tqdm(total=count, desc="Embedding", unit="set", disable=quiet, mininterval=1, delay=1) as bar:
+            for part in self.stream(batches):
+                if not end:
+                    whole = part.new_empty(count, part.shape[1])
+                whole[end : end + len(part)] = part
+                end += len(part)
+                bar.update(len(part))
+        return whole
 
     @torch.no_grad()
     def distances(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.net.distances(a.to(self.places[0]), b.to(self.places[0])).cpu()
+        return self.net.distances(a.to(self.device), b.to(self.device)).cpu()
 
+    def either_way(self, a: Tensor, b: Tensor) -> Tensor:
+        """For rows of two halves: the embeddings of a sequence, and of its mirror image.
 
-def collect(parts: Iterator[Tensor], count: int, quiet: bool = False) -> Tensor:
-    """Like torch.cat, without ever holding the rows twice."""
-    whole, end = torch.empty(0), 0
-    with tqdm(total=count, desc="Embedding", unit="set", disable=quiet, mininterval=1, delay=1) as bar:
-        for part in parts:
-            whole = whole if end else part.new_empty(count, *part.shape[1:])
-            whole[end : end + len(part)] = part
-            end += len(part)
-            bar.update(len(part))
-    return whole
+        Two people either walk the same way or opposite ways, and the nearer reading counts.
+        """
+        (a, a_mirrored), (b, b_mirrored) = a.chunk(2, 1), b.chunk(2, 1)
+        same_way = self.distances(a, b) + self.distances(a_mirrored, b_mirrored)
+        opposite = self.distances(a, b_mirrored) + self.distances(a_mirrored, b)
+        return torch.minimum(same_way, opposite) / 2

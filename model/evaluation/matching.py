@@ -1,11 +1,10 @@
-"""Probes against the gallery, one pair of views at a time."""
+"""Probes against the gallery, one pair of views at a time (GaitSet section 4.1)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 import xarray as xr
 from numpy.typing import NDArray
 from torch import Tensor
@@ -13,15 +12,24 @@ from tqdm import tqdm
 
 from .. import ModelError
 from . import metrics
+from .metrics import Scores
 
 RANKS = 20
 POOLED = 10_000_000  # impostor distances kept for the thresholds and the ROC; beyond it, evenly spaced quantiles
 
+type Rows = NDArray[np.intp]
+type Distances = Callable[[Tensor, Tensor], Tensor]
 
-class Label(NamedTuple):
-    role: str  # "gallery", or the name of a probe set
-    subject: str
-    view: str
+
+class Trial(Protocol):
+    """The subject and the view of each embedding, and each probe set's probes and gallery among them."""
+
+    @property
+    def subjects(self) -> list[str]: ...
+    @property
+    def views(self) -> list[str]: ...
+    @property
+    def sets(self) -> Mapping[str, tuple[Rows, Rows]]: ...
 
 
 class Results(NamedTuple):
@@ -33,56 +41,58 @@ class Results(NamedTuple):
     """
 
     cells: xr.Dataset
-    counts: dict[str, int]  # of each role
-    scores: dict[str, tuple[metrics.Scores, metrics.Scores]]  # each condition's genuine and impostor distances
+    scores: dict[str, tuple[Scores, Scores]]  # each probe set's genuine and impostor distances, sorted
+    missed: dict[str, NDArray[np.bool_]]  # each probe set's (probes, gallery views): wrong at rank 1
 
 
-def match(
-    embeddings: Tensor | NDArray[np.float32],
-    labels: list[Label],
-    distances: Callable[[Tensor, Tensor], Tensor],
-    verify: bool = True,
-) -> Results:
+def block(embeddings: Tensor, probes: Rows, gallery: Rows, distances: Distances) -> Scores:
+    """(probes, gallery)"""
+    scores = distances(embeddings[probes], embeddings[gallery])
+    if not scores.sum().isfinite():
+        raise ModelError("Some distances are not finite. Check the checkpoint, or use model.precision=fp32.")
+    return scores.numpy()
+
+
+def match(embeddings: Tensor, trial: Trial, distances: Distances, verify: bool = True) -> Results:
     """Only one block of distances exists at a time. Without `verify`, only ranks are computed."""
-    embeddings = torch.as_tensor(embeddings)
-    subjects = np.unique([label.subject for label in labels], return_inverse=True)[1]
-    rows: dict[str, dict[str, list[int]]] = {}
-    for i, label in enumerate(labels):
-        rows.setdefault(label.role, {}).setdefault(label.view, []).append(i)
-    counts = {role: sum(map(len, views.values())) for role, views in rows.items()}
-    gallery = rows.pop("gallery")
+    subjects = np.unique(trial.subjects, return_inverse=True)[1]
+    views = np.array(trial.views)
+    all_probes, all_gallery = (np.unique(np.concatenate(side)) for side in zip(*trial.sets.values(), strict=True))
     probe_views, gallery_views = (
-        sorted(views, key=lambda v: (int(v) if v.isdecimal() else np.inf, v))
-        for views in (set().union(*rows.values()), gallery)
+        sorted(set(views[rows].tolist()), key=lambda view: (int(view) if view.isdecimal() else np.inf, view))
+        for rows in (all_probes, all_gallery)
     )
-    shape = (len(rows), len(probe_views), len(gallery_views))
+    in_view = {view: views == view for view in {*probe_views, *gallery_views}}
+    shape = (len(trial.sets), len(probe_views), len(gallery_views))
     accuracy, enrolled, eer = np.full((*shape, RANKS), np.nan), np.full(shape, np.nan), np.full(shape, np.nan)
-    stride = 1 + counts["gallery"] * (len(labels) - counts["gallery"]) // POOLED
-    pooled: dict[str, tuple[list[metrics.Scores], list[metrics.Scores]]] = {condition: ([], []) for condition in rows}
+    missed = {name: np.zeros((len(probes), shape[2]), bool) for name, (probes, _) in trial.sets.items()}
+    stride = 1 + len(all_probes) * len(all_gallery) // POOLED
+    kept: dict[str, tuple[list[Scores], list[Scores]]] = {}
 
-    for p, g in tqdm(list(product(*map(range, shape[1:]))), "Matching", mininterval=1, delay=2):
-        # All the conditions of a view go in one block, which is faster than one each.
-        parts = [views.get(probe_views[p], []) for views in rows.values()]
-        entries = gallery[gallery_views[g]]
-        whole = distances(embeddings[[i for part in parts for i in part]], embeddings[entries])
-        if not whole.sum().isfinite():
-            raise ModelError("Some distances are not finite. Check the checkpoint, or use model.precision=fp32.")
-        for c, (condition, part, block) in enumerate(zip(rows, parts, whole.split(list(map(len, parts))), strict=True)):
-            if not part:
+    for p, g in tqdm(list(product(range(shape[1]), range(shape[2]))), "Matching", mininterval=1, delay=2):
+        is_probe, is_gallery = in_view[probe_views[p]], in_view[gallery_views[g]]
+        rows, columns = all_probes[is_probe[all_probes]], all_gallery[is_gallery[all_gallery]]
+        whole = block(embeddings, rows, columns, distances)  # for all probe sets at once, which is faster
+        for c, (name, (own_probes, own_gallery)) in enumerate(trial.sets.items()):
+            probes, gallery = own_probes[is_probe[own_probes]], own_gallery[is_gallery[own_gallery]]
+            if not len(probes) or not len(gallery):
                 continue
-            scores, same = block.numpy(), subjects[part][:, None] == subjects[entries]
+            scores = whole[rows.searchsorted(probes)].take(columns.searchsorted(gallery), 1)  # (probes, gallery)
+            same = subjects[probes, None] == subjects[gallery]
             known = same.any(1)
-            hits = metrics.places(scores, same)[known, None] < np.arange(1, RANKS + 1)
-            accuracy[c, p, g] = 100 * hits.sum(0) / len(part)
-            enrolled[c, p, g] = 100 * hits[:, 0].sum() / len(hits) if len(hits) else np.nan
+            hits = known[:, None] & (metrics.places(scores, same)[:, None] < np.arange(1, RANKS + 1))  # (probes, ranks)
+            accuracy[c, p, g] = 100 * hits.sum(0) / len(probes)
+            enrolled[c, p, g] = 100 * hits[:, 0].sum() / known.sum() if known.any() else np.nan
+            missed[name][is_probe[own_probes], g] = ~hits[:, 0]
             if verify:
                 genuine, impostor = np.sort(scores[same]), np.sort(scores[~same])
                 eer[c, p, g] = 100 * metrics.equal_error(genuine, impostor)[0]
-                pooled[condition][0].append(genuine)
-                pooled[condition][1].append(impostor[stride // 2 :: stride].copy())
+                genuines, impostors = kept.setdefault(name, ([], []))
+                genuines.append(genuine)
+                impostors.append(impostor[stride // 2 :: stride].copy())
 
     dims = ("condition", "probe_view", "gallery_view")
-    coords = dict(zip(dims, (list(rows), probe_views, gallery_views), strict=True)) | {"rank": range(1, RANKS + 1)}
+    coords = dict(zip(dims, (list(trial.sets), probe_views, gallery_views), strict=True))
     cells = {"accuracy": ((*dims, "rank"), accuracy), "enrolled": (dims, enrolled), "eer": (dims, eer)}
-    merged = {c: (np.sort(np.concatenate(a)), np.sort(np.concatenate(b))) for c, (a, b) in pooled.items() if a}
-    return Results(xr.Dataset(cells, coords), counts, merged)
+    merged = {name: (np.sort(np.concatenate(a)), np.sort(np.concatenate(b))) for name, (a, b) in kept.items()}
+    return Results(xr.Dataset(cells, coords | {"rank": range(1, RANKS + 1)}), merged, missed)

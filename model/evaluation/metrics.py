@@ -1,12 +1,12 @@
 """Identification and verification figures from distances."""
 
 from bisect import bisect_left
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Scores = NDArray[np.floating[Any]]
+type Scores = NDArray[np.floating]
 
 
 def places(distances: Scores, same: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -15,10 +15,12 @@ def places(distances: Scores, same: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.asarray(np.count_nonzero(~(distances > best) & ~same, axis=1))
 
 
-def rates(genuine: Scores, impostor: Scores, threshold: Any, side: Any = "right") -> tuple[Any, Any]:
+def rates(
+    genuine: Scores, impostor: Scores, threshold: float, side: Literal["left", "right"] = "right"
+) -> tuple[float, float]:
     """False accepts and false rejects, if distances up to `threshold` are accepted. Both arrays are sorted."""
     accepts = impostor.searchsorted(threshold, side) / len(impostor)
-    return accepts, 1 - genuine.searchsorted(threshold, side) / len(genuine)
+    return float(accepts), float(1 - genuine.searchsorted(threshold, side) / len(genuine))
 
 
 def equal_error(genuine: Scores, impostor: Scores) -> tuple[float, float]:
@@ -28,7 +30,7 @@ def equal_error(genuine: Scores, impostor: Scores) -> tuple[float, float]:
 
     def past(threshold: float) -> bool:
         accepts, rejects = rates(genuine, impostor, threshold)
-        return bool(accepts >= rejects)
+        return accepts >= rejects
 
     firsts = [(scores, bisect_left(scores, True, key=past)) for scores in (genuine, impostor)]
     threshold = min(scores[i] for scores, i in firsts if i < len(scores))

@@ -1,22 +1,39 @@
-"""The two networks."""
+"""The networks, in stock torch.nn. docs/networks.md shows how to add one."""
 
-from typing import Any
-
+from .. import ModelError, Settings
 from .base import Network
-from .export import export
 from .gaitset import GaitSet
-from .losses import triplet_loss
+from .motion import Motion
 from .siamese import Siamese
 
-__all__ = ["SETTINGS", "GaitSet", "Network", "Siamese", "build", "export", "triplet_loss"]
+__all__ = ["NETWORKS", "Network", "build"]
 
-# The keys of conf["model"] that say what a network is. A checkpoint carries them.
-SETTINGS = (
-    "network", "channels", "set_pooling", "gei", "mgp", "hpm_scales", "hpm_shared", "hidden_dim",
-    "batch_norm", "dropout", "reduce_dim", "distance", "stride", "pyramid", "neck",
-)  # fmt: skip
+NETWORKS: dict[str, type[Network]] = {
+    "gaitset": GaitSet,
+    "siamese": Siamese,
+    "motion": Motion,
+}
 
 
-def build(settings: dict[str, Any], classes: int = 0) -> Network:
-    """The network that `settings` describe, with a classifier if there are `classes`."""
-    return Siamese(settings) if settings["network"] == "siamese" else GaitSet(settings, classes)
+class Watched(dict[str, object]):
+    """Settings that note which keys are read."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.read: Settings = {}
+
+    def __getitem__(self, key: str) -> object:
+        if key not in self:
+            raise ModelError(f"The network reads model.{key}, which is not in config.py's `conf`.")
+        self.read[key] = super().__getitem__(key)
+        return self.read[key]
+
+
+def build(settings: Settings) -> Network:
+    """The network that `settings` name. The keys that it reads on being built are its `architecture`."""
+    watched = Watched(settings)
+    if watched["network"] not in NETWORKS:
+        raise ModelError(f"There is no network {settings['network']}. NETWORKS has {', '.join(NETWORKS)}.")
+    net = NETWORKS[settings["network"]](watched)
+    net.architecture = dict(watched.read)
+    return net

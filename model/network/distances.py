@@ -19,7 +19,7 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
     blocks = []
     for rows in b.split(512):
         kernels = (part[:, :, None, None].contiguous() for part in rows.split(512, 1))
-        parts = map(F.conv2d, columns, kernels)
+        parts = map(F.conv2d, columns, kernels, strict=True)
         blocks.append(reduce(Tensor.add_, parts)[0, :, :, 0].T)
     squares = torch.cat(blocks, 1).mul_(-2).add_(a.norm(dim=1, keepdim=True) ** 2).add_(b.norm(dim=1) ** 2)
     return squares.clamp_(min=0).sqrt_()
@@ -30,14 +30,15 @@ def mean_euclidean(a: Tensor, b: Tensor, parts: int) -> Tensor:
     x, y = (rows.unflatten(1, (parts, -1)).transpose(0, 1) for rows in (a, b))
     if len(a) > FEW and parts * len(a) * len(b) <= 2**22:  # a call for each part would cost more than its arithmetic
         return torch.cdist(x, y).mean(0)
-    return reduce(Tensor.add_, map(euclidean, x, y)) / parts
+    return reduce(Tensor.add_, map(euclidean, x, y, strict=True)) / parts
 
 
 def l1(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_cuda or (a.requires_grad and not a.is_mps):
+    if a.is_cuda or (a.requires_grad and not a.is_mps):  # MPS has no backward pass for it
         return torch.cdist(a, b, p=1)
     # |x − y| = 2 max(x, y) − x − y, and the CPU's max and sum are vectorised where its cdist is not.
-    larger, step = a.new_empty(len(a), len(b)), max(1, 2048 // len(b))
+    larger = a.new_empty(len(a), len(b))
+    step = max(1, 2048 // len(b))
     for i in range(0, len(a), step):
         larger[i : i + step] = torch.maximum(a[i : i + step, None], b).sum(2)
     return 2 * larger - a.sum(1, keepdim=True) - b.sum(1)

@@ -1,125 +1,73 @@
-"""GaitSet (Chao et al., TPAMI 2021), figure 2."""
-
-from typing import Any
+"""GaitSet (Chao et al., TPAMI 2021), figure 2. Shapes are the paper's, for frames of 64×44."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .base import Network
-from .distances import euclidean, mean_euclidean
-from .layers import Conv, max_pool
-from .losses import cosine_cross_entropy, cross_entropy, spread, triplet_loss
+from .. import Settings
 from .set_pooling import SetPooling
+from .strips import StripNetwork
 
 
-def xavier(*shape: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
-
-
-class Block(nn.Module):
+def block(inputs: int, outputs: int, pool: bool, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     """Two convolutions, each with a LeakyReLU, and perhaps a 2×2 max pool."""
+    first = nn.Conv2d(inputs, outputs, kernel + stride - 1, stride, padding=kernel // 2, bias=False)
+    second = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
+    nn.init.xavier_uniform_(first.weight)
+    nn.init.xavier_uniform_(second.weight)
+    layers = nn.Sequential()
+    layers.add_module("first", first)
+    layers.add_module("first_activation", nn.LeakyReLU(inplace=True))
+    layers.add_module("second", second)
+    layers.add_module("second_activation", nn.LeakyReLU(inplace=True))
+    if pool:
+        layers.add_module("pool", nn.MaxPool2d(2))
+    return layers
 
-    def __init__(self, inputs: int, outputs: int, pool: bool, kernel: int = 3, stride: int = 1) -> None:
-        super().__init__()
-        self.first = Conv(inputs, outputs, kernel + stride - 1, stride, padding=kernel // 2, bias=False)
-        self.second = Conv(outputs, outputs, 3, padding=1, bias=False)
-        self.pool = pool
-        nn.init.xavier_uniform_(self.first.weight)
-        nn.init.xavier_uniform_(self.second.weight)
 
-    def forward(self, x: Tensor, activate: bool = True) -> Tensor:
-        x = self.second(F.leaky_relu_(self.first(x)))
-        x = max_pool(x) if self.pool else x
-        return F.leaky_relu_(x) if activate else x  # LeakyReLU is monotone, so it can follow any max
-
-
-class GaitSet(Network):
-    frame_layers = "blocks"
-
-    def __init__(self, settings: dict[str, Any], classes: int = 0) -> None:
+class GaitSet(StripNetwork):
+    def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         a, b, c = settings["channels"]
-        mgp, dim, stride = settings["mgp"], settings["hidden_dim"], settings["stride"]
+        stride = settings["stride"]
         pool = stride == 1  # a stride in C1 takes the place of the second pool, so the last maps keep their size
-        self.cpu_piece *= stride
-        self.blocks = nn.ModuleList([Block(1, a, True, 5, stride), Block(a, b, pool), Block(b, c, False)])
-        self.mgp = nn.ModuleList([Block(a, b, pool), Block(b, c, False)] if mgp else [])
-        self.poolings = nn.ModuleList(SetPooling(settings["set_pooling"], n) for n in ((a, b, c) if mgp else (c,)))
-        self.branches = 2 if mgp else 1
-        self.scales = [2**scale for scale in range(settings["hpm_scales"])][0 if settings["pyramid"] else -1 :]
-        self.strips = self.branches * sum(self.scales)
-        self.norm = nn.BatchNorm1d(self.strips * c) if settings["batch_norm"] else nn.Identity()
-        self.hpm = xavier(self.branches if settings["hpm_shared"] else self.strips, c, dim)
-        self.neck = nn.BatchNorm1d(self.strips * dim, affine=False) if settings["neck"] else None
-        self.classifier = nn.Parameter(torch.randn(self.strips, dim, classes) / dim**0.5) if classes else None
-        self.reduction = xavier(self.strips * dim, settings["reduce_dim"]) if settings["reduce_dim"] else None
+        self.blocks = nn.ModuleList([block(1, a, True, 5, stride), block(a, b, pool), block(b, c, False)])
+        self.mgp = nn.ModuleList([block(a, b, pool), block(b, c, False)] if settings["mgp"] else [])
+        pooled_channels = (a, b, c) if self.mgp else (c,)
+        self.poolings = nn.ModuleList(SetPooling(settings["set_pooling"], n) for n in pooled_channels)
+        self.gei = SetPooling("mean") if settings["gei"] else None
 
-    def begin(self, stage: str, reduce_dim: int = 0) -> None:
-        self.train(stage != "reduce")
-        if stage == "reduce" or (stage == "triplet" and not self.neck):
-            self.classifier = None
-        if stage == "reduce":  # section 3.7: one more linear layer, on the frozen network
-            self.requires_grad_(False)
-            if self.reduction is None:
-                self.reduction = xavier(self.strips * self.settings["hidden_dim"], reduce_dim)
-                self.settings = self.settings | {"reduce_dim": reduce_dim}
-            self.to(self.hpm.device).reduction.requires_grad_()  # type: ignore[union-attr]
+        scales = [2**scale for scale in range(settings["hpm_scales"])]  # 1, 2, 4, 8 and 16 strips
+        self.scales = scales if settings["pyramid"] else scales[-1:]
+        pipelines = 2 if self.mgp else 1
+        self.add_head(pipelines * sum(self.scales), c, matrices=pipelines if settings["hpm_shared"] else 0)
 
-    def saved_values(self, frame: Tensor) -> float:
-        a, b, c = self.settings["channels"]
-        per_pixel = (1.4 * a + 0.35 * b) / self.settings["stride"] ** 2 + 0.0625 * c
-        return float(frame.numel() * per_pixel * (1 if self.ignores_repeats else 2.2))
+    def forward(self, frames: Tensor, lengths: list[int]) -> Tensor:
+        x = frames / 255  # (frames, 1, 64, 44)
+        if self.gei:  # Table 4's baseline: a set is one gait energy image
+            x = self.gei(x, lengths)
+            lengths = [1] * len(lengths)
+        if not self.mgp:
+            (s3,) = self.pool_frames(x, lengths, [*self.blocks, self.poolings[0]])
+            return self.pyramid(s3)
 
-    def frame_maps(self, frames: Tensor) -> list[Tensor]:
-        maps = [frames.to(self.dtype) / 255]
-        for block, activate in zip(self.blocks, (True, True, not self.ignores_repeats), strict=True):
-            maps.append(block(maps[-1], activate))
-        return maps[-len(self.poolings) :]
+        main_pipeline = [
+            self.blocks[0],  # C1, C2, pool: (frames, 32, 32, 22)
+            self.poolings[0],  # s1: (sets, 32, 32, 22)
+            self.blocks[1],  # C3, C4, pool: (frames, 64, 16, 11)
+            self.poolings[1],  # s2: (sets, 64, 16, 11)
+            self.blocks[2],  # C5, C6: (frames, 128, 16, 11)
+            self.poolings[2],  # s3: (sets, 128, 16, 11)
+        ]
+        s1, s2, s3 = self.pool_frames(x, lengths, main_pipeline)
 
-    def set_features(self, pooled: list[Tensor]) -> Tensor:
-        """MGP (section 3.4), then the pooling half of HPM (section 3.3): (sets, strips, channels)."""
-        branches = [F.leaky_relu(pooled[-1]) if self.ignores_repeats else pooled[-1]]  # C6's, after the set's max
-        if self.mgp:
-            branches.append(self.mgp[1](self.mgp[0](pooled[0]) + pooled[1]) + branches[0])
-        strips = []
-        for branch in branches:
-            x = branch.permute(0, 2, 3, 1).float()
-            means, peaks = x.mean(2), x.amax(2)  # of each row, once for all scales
-            strips += [means.unflatten(1, (n, -1)).mean(2) + peaks.unflatten(1, (n, -1)).amax(2) for n in self.scales]
-        return torch.cat(strips, 1)
+        # The multilayer global pipeline, MGP (section 3.4)
+        g = self.mgp[0](s1) + s2  # (sets, 64, 16, 11)
+        g = self.mgp[1](g) + s3  # (sets, 128, 16, 11)
+        return torch.cat([self.pyramid(s3), self.pyramid(g)], 1)  # (sets, 62, 128)
 
-    def map_strips(self, features: Tensor) -> Tensor:
-        """The mapping half of HPM: (strips, sets, hidden_dim)."""
-        x = self.norm(features.flatten(1)).view_as(features)
-        x = F.dropout(x, self.settings["dropout"], self.training).transpose(0, 1)
-        shared = self.settings["hpm_shared"]
-        return x @ (self.hpm.repeat_interleave(self.strips // self.branches, 0) if shared else self.hpm)
-
-    def directions(self, strips: Tensor) -> Tensor:
-        """The neck (Luo et al., 2019): BatchNorm, and then each strip at length 1. (sets, strips, hidden_dim)"""
-        x = strips.transpose(0, 1)
-        return F.normalize(self.neck(x.flatten(1)).view_as(x), dim=2) if self.neck else x
-
-    def head(self, features: Tensor) -> Tensor:
-        embeddings = self.directions(self.map_strips(features)).flatten(1)
-        return embeddings if self.reduction is None else embeddings @ self.reduction
-
-    def loss(self, features: Tensor, labels: Tensor, stage: str) -> dict[str, Tensor]:
-        strips = self.head(features)[None] if stage == "reduce" else self.map_strips(features)
-        hard = self.settings["hard_or_full_trip"] == "hard"
-        figures = {} if stage == "ce" else triplet_loss(strips, labels, self.settings["margin"], hard)
-        if self.classifier is not None:  # with a neck, it stays beside the triplet loss
-            classify = cosine_cross_entropy if self.neck else cross_entropy
-            found = classify(self.directions(strips).transpose(0, 1), self.classifier, labels)
-            figures |= found | {"loss": figures.get("loss", 0) + found["loss"]}
-        return figures | {"distance": spread(strips)}
-
-    def describe(self) -> str:
-        reduced = self.settings["reduce_dim"]
-        return f"distance on {reduced} reduced values" if reduced else f"{self.settings['distance']} distance"
-
-    def distances(self, a: Tensor, b: Tensor) -> Tensor:
-        """Euclidean on the whole embedding (section 3.6), or the mean over strips as in OpenGait."""
-        by_strip = self.settings["distance"] == "strip" and self.reduction is None
-        return mean_euclidean(a, b, self.strips) if by_strip else euclidean(a, b)
+    def pyramid(self, maps: Tensor) -> Tensor:
+        """The pooling half of HPM (section 3.3): the mean plus the max of each strip, at each scale."""
+        x = maps.permute(0, 2, 3, 1).float()  # (sets, 16, 11, 128)
+        means, peaks = x.mean(2), x.amax(2)  # of each row: (sets, 16, 128)
+        strips = [means.unflatten(1, (n, -1)).mean(2) + peaks.unflatten(1, (n, -1)).amax(2) for n in self.scales]
+        return torch.cat(strips, 1)  # (sets, 31, 128)

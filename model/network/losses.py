@@ -21,7 +21,7 @@ def pairwise(strips: Tensor) -> Tensor:
 
 def triplet_loss(strips: Tensor, labels: Tensor, margin: float, hard: bool = False) -> dict[str, Tensor]:
     """Equation 5. Batch-all is the mean of each strip's non-zero terms; batch-hard is the mean over anchors."""
-    distance = pairwise(strips)
+    distance = pairwise(strips)  # (strips, anchors, sets)
     same = labels[:, None] == labels
     positive = (distance + margin).masked_fill(~same, -torch.inf)
     negative = distance.masked_fill(same, torch.inf)
@@ -39,8 +39,8 @@ def triplet_loss(strips: Tensor, labels: Tensor, margin: float, hard: bool = Fal
     return {"loss": (total / active.clamp(min=1)).mean(), "active": active.float().mean() / triplets}
 
 
-def cross_entropy(strips: Tensor, classifier: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    """A classifier for each strip, and the sum of their losses.
+def cross_entropy(strips: Tensor, classifier: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A classifier for each strip, and the sum of their losses; then their accuracy.
 
     The classifiers' bias is the batch's mean. All silhouettes look much alike, so without it the logits are mostly
     a part that every set shares, and the quickest way to lower the loss is to silence the network.
@@ -48,18 +48,21 @@ def cross_entropy(strips: Tensor, classifier: Tensor, labels: Tensor) -> dict[st
     strips = strips - strips.mean(1, keepdim=True)
 
     def part(x: Tensor, weight: Tensor) -> Tensor:
-        logits, wanted = (x @ weight).flatten(0, 1), labels.repeat(len(x))
+        logits = (x @ weight).flatten(0, 1)  # (strips × sets, subjects)
+        wanted = labels.repeat(len(x))
         return torch.stack([F.cross_entropy(logits, wanted, reduction="sum"), (logits.argmax(1) == wanted).sum()])
 
     # With thousands of subjects the logits fill gigabytes, so only a few strips' exist at a time.
     step = max(1, 2**24 // (len(labels) * classifier.shape[2]))
     parts = zip(strips.split(step), classifier.split(step), strict=True)
     loss, right = torch.stack([checkpoint(part, *p, use_reentrant=False) for p in parts]).sum(0) / len(labels)
-    return {"loss": loss, "accuracy": right / len(strips)}
+    return loss, right / len(strips)
 
 
-def cosine_cross_entropy(directions: Tensor, classifier: Tensor, labels: Tensor) -> dict[str, Tensor]:
+def cosine_cross_entropy(directions: Tensor, classifier: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Not in the paper. Logits are 10 × the cosine to each subject's vector; the loss is the mean over strips."""
-    logits, wanted = 10 * (directions @ F.normalize(classifier, dim=1)).flatten(0, 1), labels.repeat(len(directions))
+    cosines = directions @ F.normalize(classifier, dim=1)  # (strips, sets, subjects)
+    logits = 10 * cosines.flatten(0, 1)
+    wanted = labels.repeat(len(directions))
     loss = F.cross_entropy(logits, wanted, label_smoothing=0.1)
-    return {"loss": loss, "accuracy": (logits.argmax(1) == wanted).float().mean()}
+    return loss, (logits.argmax(1) == wanted).float().mean()

@@ -1,8 +1,8 @@
-"""The one training loop, its stages, its folder and its processes."""
+"""The training step, the loop around it, its stages, its folder and its processes."""
 
-from .loop import Job, train
-from .parallel import Team, launch
+from .loop import Data, train
+from .parallel import World, launch
 from .reduction import fit_reduction
 from .run import Run
 
-__all__ = ["Job", "Run", "Team", "fit_reduction", "launch", "train"]
+__all__ = ["Data", "Run", "World", "fit_reduction", "launch", "train"]

@@ -1,4 +1,4 @@
-"""The training loop, for both networks, every stage and any number of processes."""
+"""What goes on around the training step: reading ahead, logging, validating, saving and stopping."""
 
 import signal
 import sys
@@ -9,41 +9,34 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 from tqdm import tqdm
 
-from .. import ModelError, checkpoint, devices, network
+from .. import ModelError, devices
 from ..checkpoint import Checkpoint
+from ..network.base import Figures, Network
+from ..runner import Runner
 from . import stages
-from .parallel import Team
+from .parallel import Stopped, World
 from .run import Run
+from .step import Trainer
 
 SAVE_SECONDS = 120  # the most work that a kill can cost
 
+type Batch = tuple[NDArray[np.uint8], list[int], NDArray[np.intp]]  # frames, the sets' lengths, their labels
 
-class Job(NamedTuple):
+
+class Data(NamedTuple):
     """What the loop needs of the data."""
 
-    batch: Callable[..., Any]  # step, stage, share, window, distinct → frames, lengths, labels
-    validate: Callable[[network.Network], dict[str, float]]  # the best checkpoint has the highest "valid_rank1"
-    classes: int
-    facts: Checkpoint  # "data", "seen" and "resolution", for the checkpoints
-    weights: dict[str, Tensor] | None = None  # to start from
-
-
-class Objective(nn.Module):
-    """This process's share of a batch → the loss of the whole batch."""
-
-    def __init__(self, net: network.Network, team: Team, stage: str) -> None:
-        super().__init__()
-        self.net, self.team, self.stage = net, team, stage
-
-    def forward(self, frames: Tensor, lengths: list[int], labels: Tensor) -> dict[str, Tensor]:
-        features = self.team.gather(self.net.features(frames, lengths), len(labels))
-        return self.net.loss(features, labels, self.stage)
+    batch: Callable[[str, slice, int], Batch]  # of a stage, this process's share and an iteration
+    validate: Callable[[Network], dict[str, float]]  # the best checkpoint has the highest "valid_rank1"
+    facts: Checkpoint  # for every checkpoint to carry
 
 
 @contextmanager
@@ -58,18 +51,18 @@ def stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def batches(
-    draw: Callable[[int], Any], steps: range, workers: int, device: torch.device
+def read_ahead(
+    draw: Callable[[int], Batch], steps: range, workers: int, device: torch.device
 ) -> Iterator[tuple[Tensor, list[int], Tensor]]:
-    """Threads read ahead. Frames stay uint8 until they are on the device."""
+    """Threads draw the batches. Frames stay uint8 until they are on the device."""
 
     def read(step: int) -> tuple[Tensor, list[int], Tensor]:
         frames, lengths, labels = draw(step)
-        frames, labels = torch.from_numpy(frames), torch.from_numpy(labels)
+        tensors = [torch.from_numpy(frames), torch.from_numpy(labels)]
         if device.type == "cuda":
             with torch.cuda.device(device):
-                frames, labels = (x.pin_memory().to(device, non_blocking=True) for x in (frames, labels))
-        return frames, lengths, labels
+                tensors = [x.pin_memory().to(device, non_blocking=True) for x in tensors]
+        return tensors[0], lengths, tensors[1]
 
     with ThreadPoolExecutor(max(1, workers)) as pool:
         ahead = deque(pool.submit(read, step) for step in steps[:workers])
@@ -80,12 +73,12 @@ def batches(
             yield frames.to(device), lengths, labels.to(device)
 
 
-def check(net: network.Network, figures: dict[str, float], iteration: int, saving: bool) -> None:
+def check(net: Network, figures: dict[str, float], iteration: int, saving: bool) -> None:
     """Stop before a ruined network can replace a good checkpoint."""
     weights = [weight.isfinite().all() for weight in net.state_dict().values()] if saving else []
-    if not torch.tensor(list(figures.values())).isfinite().all() or not all(weights):
+    if not np.isfinite(list(figures.values())).all() or not all(weights):
         cause = "the loss or the weights are no longer finite"
-    elif figures["distance"] < 1e-4:  # an untrained network starts near 1e-2
+    elif figures.get("distance", 1) < 1e-4:  # an untrained network starts near 1e-2
         cause = "the embeddings have collapsed to one point"
     else:
         return
@@ -95,99 +88,86 @@ def check(net: network.Network, figures: dict[str, float], iteration: int, savin
     )
 
 
-def prepare(model: dict[str, Any], job: Job, state: Checkpoint | None, device: torch.device) -> network.Network:
-    torch.manual_seed(model["seed"])
-    reduced = state["settings"]["reduce_dim"] if state else 0
-    net = network.build(model | {"reduce_dim": reduced}, job.classes if model["ce_iter"] or model["neck"] else 0)
-    if weights := state["weights"] if state else job.weights:
-        checkpoint.restore(net, weights)
-    devices.reuse_memory()
-    net.dtype = devices.dtype(model["precision"], device, training=True)
-    if model["memory"] or device.type == "cuda":
-        net.memory = model["memory"] * 1e9 or 0.4 * torch.cuda.get_device_properties(device).total_memory
-    return net.to(device)
+class Recorder:
+    """What the first process does between steps."""
+
+    def __init__(self, run: Run, net: Network, data: Data) -> None:
+        self.run, self.net, self.data = run, net, data
+        self.recent: list[Tensor] = []  # read only now and then, so that no step waits for a GPU
+        self.saved_at = self.logged_at = time.monotonic()
+
+    def after_step(self, trainer: Trainer, iteration: int, result: Figures, stopping: bool) -> dict[str, float]:
+        """The figures of the log's new line, if it has one."""
+        settings = self.net.settings
+        self.recent.append(torch.stack(list(result.values())).detach())
+        last = iteration == trainer.stage.end
+        keep = last or iteration % settings["save_iter"] == 0
+        saving = keep or stopping or time.monotonic() - self.saved_at > SAVE_SECONDS
+        validating = settings["valid_iter"] > 0 and (last or iteration % settings["valid_iter"] == 0)
+        if not (saving or validating or iteration % settings["log_iter"] == 0):
+            return {}
+
+        figures = dict(zip(result, torch.stack(self.recent).mean(0).tolist(), strict=True))
+        check(self.net, figures, iteration, saving or validating)
+        seconds = (time.monotonic() - self.logged_at) / len(self.recent)
+        record = figures | {"lr": trainer.optimizer.param_groups[0]["lr"], "seconds": seconds}
+        if validating:
+            record |= self.data.validate(self.net)
+        self.run.record(iteration, trainer.stage.name, record)
+
+        best = validating and record["valid_rank1"] >= self.run.best_score
+        if best:
+            self.run.best_score = record["valid_rank1"]
+        if saving or best:
+            state: Checkpoint = {"iteration": iteration, "stage": trainer.stage.name, "weights": self.net.state_dict()}
+            state |= {"optimizer": trainer.optimizer.state_dict(), "scaler": trainer.scaler.state_dict()}
+            self.run.save(self.data.facts | state, keep, best)
+            self.saved_at = time.monotonic()
+        self.recent, self.logged_at = [], time.monotonic()
+        return figures
 
 
-def train(run: Run, job: Job, team: Team) -> None:
-    model = run.conf["model"]
-    plan = stages.plan(model)
-    state = team.from_leader(lambda: run.resume(job.facts["data"]))
-    iteration, best = (state["iteration"], state["best"]) if state else (0, -1.0)
+def train(run: Run, net: Network, data: Data, state: Checkpoint | None, world: World) -> None:
+    """Take `net` to the end of its last stage, from `state` or from the start."""
+    settings = net.settings
+    plan = stages.plan(net)
+    iteration = state["iteration"] if state else 0
     end = plan[-1].end if plan else 0
     if state and iteration >= end:
-        if team.leads:
+        if world.leads:
             print(f"{run.folder} is at iteration {iteration} of {end}. There is nothing to do.", file=sys.stderr)
         return
-    net = prepare(model, job, state, team.device)
-    scaler = torch.amp.GradScaler(team.device.type, enabled=net.dtype == torch.float16)
+
+    dtype = devices.training_dtype(settings["precision"], world.collect(devices.native(world.device)))
+    runner = Runner(net, world.device, dtype, settings)
+    torch.backends.cudnn.benchmark = settings["frame_num"] > 0  # whole sequences would give it a new shape each step
+    scaler = torch.amp.GradScaler(world.device.type, enabled=dtype == torch.float16)
     if state and state["scaler"]:
         scaler.load_state_dict(state["scaler"])
-    share = team.share(model["batch_size"][0] * model["batch_size"][1])
-    # Max pooling ignores repeated frames, so they are not computed. A GPU would rather have sets of one size.
-    distinct = net.ignores_repeats and team.device.type == "cpu"
-
-    def snapshot(stage: str, optimizer: dict[str, Any]) -> Checkpoint:
-        settings = {key: net.settings[key] for key in network.SETTINGS}
-        progress = {"iteration": iteration, "stage": stage, "best": best, "scaler": scaler.state_dict()}
-        return job.facts | progress | {"settings": settings, "weights": net.state_dict(), "optimizer": optimizer}
-
-    if team.leads:
+    share = world.share(settings["batch_size"][0] * settings["batch_size"][1])
+    if world.leads:
         run.rewind(iteration)
-        where = f"{team.size} × {team.device.type}, {str(net.dtype).removeprefix('torch.')}"
+        where = f"{world.size} × {world.device.type}, {str(dtype).removeprefix('torch.')}"
         print(f"Training from iteration {iteration} to {end} on {where}, in {run.folder}", file=sys.stderr)
         if not plan:
-            run.save(snapshot("untrained", {}), keep=True)
+            untrained: Checkpoint = {"iteration": 0, "stage": "untrained", "optimizer": {}, "scaler": {}}
+            run.save(data.facts | untrained | {"weights": net.state_dict()}, keep=True, best=False)
 
-    with stop_requests() as stop, tqdm(initial=iteration, total=end, disable=not team.leads, mininterval=1) as bar:
-        for stage in (stage for stage in plan if stage.end > iteration):
-            torch.manual_seed(model["seed"] + 1)
-            net.begin(stage.name, model["reduce_dim"])
-            optimizer = stages.optimizer(net, model)
+    recorder = Recorder(run, net, data)
+    with stop_requests() as stop, tqdm(initial=iteration, total=end, disable=not world.leads, mininterval=1) as bar:
+        for stage in [stage for stage in plan if stage.end > iteration]:
+            trainer = Trainer(runner, world, stage, scaler)
             if state and state["stage"] == stage.name:
-                optimizer.load_state_dict(state["optimizer"])
-            state = None
-            objective: nn.Module = Objective(net, team, stage.name)
-            if team.size > 1:
-                objective = nn.parallel.DistributedDataParallel(objective)
-            draw = partial(job.batch, stage=stage.name, share=share, window=net.window, distinct=distinct)
-            recent: list[Tensor] = []
-            saved_at = logged_at = time.monotonic()
-            for batch in batches(draw, range(iteration, stage.end), model["num_workers"], team.device):
-                # Dropout is the same on every process, and after a resume.
-                torch.manual_seed((model["seed"] * 1_000_003 + iteration) % 2**32)
-                optimizer.param_groups[0]["lr"] = rate = stage.rate(iteration, model["schedule"])
-                result = objective(*batch)
-                scaler.scale(result["loss"]).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                optimizer.zero_grad()
+                trainer.optimizer.load_state_dict(state["optimizer"])
+            draw = partial(data.batch, stage.name, share)
+            for batch in read_ahead(draw, range(iteration, stage.end), settings["num_workers"], world.device):
+                result = trainer.step(iteration, *batch)
                 iteration += 1
-                bar.update()
-
-                recent.append(torch.stack(list(result.values())).detach())  # read later, so no step waits for a GPU
-                stopping = team.any(stop.is_set())
-                keep = iteration % model["save_iter"] == 0 or iteration == stage.end
-                saving = keep or stopping or time.monotonic() - saved_at > SAVE_SECONDS
-                validating = model["valid_iter"] and (iteration % model["valid_iter"] == 0 or iteration == stage.end)
-                if not team.leads:
-                    recent.clear()
-                elif saving or validating or iteration % model["log_iter"] == 0:
-                    figures = dict(zip(result, torch.stack(recent).mean(0).tolist(), strict=True))
-                    check(net, figures, iteration, saving or validating)
+                stopping = world.any(stop.is_set())
+                if world.leads and (figures := recorder.after_step(trainer, iteration, result, stopping)):
                     bar.set_postfix(figures, refresh=False)
-                    figures |= {"lr": rate, "seconds": (time.monotonic() - logged_at) / len(recent)}
-                    if validating:
-                        figures |= job.validate(net)
-                        if figures["valid_rank1"] >= best:
-                            best = figures["valid_rank1"]
-                            run.write(snapshot(stage.name, {}), run.best)
-                    run.record(iteration, stage.name, figures)
-                    if saving:
-                        run.save(snapshot(stage.name, optimizer.state_dict()), keep)
-                        saved_at = time.monotonic()
-                    recent, logged_at = [], time.monotonic()
+                bar.update()
                 if stopping:
-                    bar.close()
-                    if team.leads:
-                        print(f"Saved iteration {iteration}. Run the command again to carry on.", file=sys.stderr)
-                    raise KeyboardInterrupt
+                    if world.leads:
+                        bar.write(f"Saved iteration {iteration}. Run the command again to carry on.", sys.stderr)
+                    raise Stopped

@@ -1,7 +1,5 @@
 """Muon (Jordan et al., 2024) for the convolutions that see frames, and AdamW for everything else."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import Parameter
@@ -23,13 +21,14 @@ class Muon(torch.optim.AdamW):
         super().__init__(weights, betas=(0.9, 0.95), weight_decay=weight_decay)
         self.kernels, self.gain = kernels, gain  # Muon's learning rate is `gain` times AdamW's
 
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
         with torch.no_grad():
             for kernel in self.kernels:
-                grad, kernel.grad = kernel.grad, None  # AdamW passes over a weight with no gradient
-                assert grad is not None
+                if (grad := kernel.grad) is None:
+                    continue
+                kernel.grad = None  # so that AdamW passes over it
                 state = self.state[kernel] = self.state[kernel] or {"step": torch.zeros(()), "momentum": 0 * grad}
                 direction = grad.lerp(state["momentum"].lerp_(grad, 0.1), 0.9)  # Nesterov's
                 rate = self.gain * self.param_groups[0]["lr"]
                 kernel.sub_(orthogonalise(direction.flatten(1)).view_as(kernel), alpha=rate)
-        return super().step(closure)
+        super().step()

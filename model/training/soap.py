@@ -1,7 +1,5 @@
 """SOAP (Vyas et al., 2024): AdamW in the eigenvectors of the gradients' covariance along each axis of a weight."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import Parameter
@@ -29,9 +27,9 @@ class Soap(torch.optim.Optimizer):
         self.rotated = set(rotated)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in group["params"]:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
             grad = weight.grad.flatten(2)[None] if weight.dim() == 4 else weight.grad
             state = self.state[weight] = self.state[weight] or {
                 "count": 0,

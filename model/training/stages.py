@@ -1,6 +1,6 @@
 """The stages of a run (GaitSet sections 3.5 and 3.7), with their learning rates and optimisers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -24,26 +24,29 @@ class Stage(NamedTuple):
         return self.lr * 0.1 ** sum(done >= at for at in self.lr_steps)
 
 
-def plan(model: dict[str, Any]) -> list[Stage]:
-    total = model["total_iter"]
-    switch = min(model["ce_iter"], total)
+def plan(net: Network) -> list[Stage]:
+    settings = net.settings
+    total = settings["total_iter"]
+    switch = min(settings["ce_iter"], total)
     stages = [
-        Stage("ce", 0, switch, model["ce_lr"], model["ce_lr_steps"]),
-        Stage("pairs" if model["network"] == "siamese" else "triplet", switch, total, model["lr"], model["lr_steps"]),
-        Stage("reduce", total, total + model["reduce_iter"] * bool(model["reduce_dim"]), model["reduce_lr"], ()),
+        Stage("ce", 0, switch, settings["ce_lr"], settings["ce_lr_steps"]),
+        Stage(net.stage, switch, total, settings["lr"], settings["lr_steps"]),
     ]
+    if settings["reduce_dim"]:
+        stages.append(Stage("reduce", total, total + settings["reduce_iter"], settings["reduce_lr"], ()))
     return [stage for stage in stages if stage.end > stage.start]
 
 
-def optimizer(net: Network, model: dict[str, Any]) -> torch.optim.Optimizer:
-    weights = [weight for weight in net.parameters() if weight.requires_grad]
-    if model["optimizer"] == "muon":
-        kernels = [w for name, w in net.named_parameters() if w.requires_grad and w.dim() == 4 and "mcnn" not in name]
-        return Muon(weights, kernels, model["muon_gain"], model["weight_decay"])
-    if model["optimizer"] == "soap":
-        rotated = [w for name, w in net.named_parameters() if w.dim() > 2 and name != "classifier"]
-        return Soap(weights, rotated, model["weight_decay"])
-    if model["optimizer"] == "sgd":
-        fused = net.dtype != torch.float16  # if fp16's scaler skips the first step, fused momentum starts as garbage
-        return torch.optim.SGD(weights, momentum=model["momentum"], weight_decay=model["weight_decay"], fused=fused)
-    return torch.optim.AdamW(weights, weight_decay=model["weight_decay"], fused=True)  # plain Adam when the decay is 0
+def make_optimizer(net: Network, dtype: torch.dtype) -> torch.optim.Optimizer:
+    named = {name: weight for name, weight in net.named_parameters() if weight.requires_grad}
+    weights = list(named.values())
+    hidden = [weight for name, weight in named.items() if name.split(".")[0] not in net.adam_only]
+    kind, decay = net.settings["optimizer"], net.settings["weight_decay"]
+    if kind == "muon":
+        return Muon(weights, [weight for weight in hidden if weight.dim() == 4], net.settings["muon_gain"], decay)
+    if kind == "soap":
+        return Soap(weights, [weight for weight in hidden if weight.dim() > 2], decay)
+    if kind == "sgd":
+        fused = dtype != torch.float16  # if fp16's scaler skips the first step, fused momentum starts as garbage
+        return torch.optim.SGD(weights, momentum=net.settings["momentum"], weight_decay=decay, fused=fused)
+    return torch.optim.Adam(weights, weight_decay=decay, decoupled_weight_decay=kind == "adam", fused=True)

@@ -16,19 +16,11 @@ from itertools import chain, islice
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, TypeVar
 
-from .files import DataError
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+from ..files import DataError
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
+def _serve[Job](work: Callable[[Job], object], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
     with suppress(EOFError, OSError):  # the parent has gone
         while True:
@@ -55,8 +47,11 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def ordered_map(work: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Iterator[tuple[Job, Result]]:
-    """Each job with its result. With one worker, or one job, it all happens in this process."""
+def ordered_map[Job, Result](
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+) -> Iterator[tuple[Job, Result]]:
+    """Each job with its result. With one worker, or one job, it all happens in this process. 0 is all cores."""
+    workers = workers or os.process_cpu_count() or 1
     jobs = iter(jobs)
     first = list(islice(jobs, workers))
     if len(first) < 2:
@@ -73,7 +68,7 @@ def ordered_map(work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
         try:
             pipe.send(job)
             result = pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise DataError(
                 "A worker process died, perhaps for lack of memory. Run the command again to carry on."
             ) from None

@@ -11,22 +11,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ..files import DataError, natural, parsing
 from . import archives
-from .files import DataError, natural
+from .arrays import MAX_FRAMES
 
-MAX_SIDE = 8192  # pixels
-MAX_FRAMES = 20_000  # in a sequence
 MAX_NESTING = 4  # archives in archives
 MAX_FILE = 2**28  # bytes of an image or a pickle
 MAX_HELD = 2**31  # bytes that one archive may hold in memory: an inner archive, or its unfinished sequences
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".pbm", ".pgm", ".ppm", ".webp")
-FRAMES = (*IMAGES, ".pkl")
+FRAMES = (*IMAGES, ".npy", ".pkl")
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 LITTER |= {"folder.jpg", "thumbs.db", "desktop.ini"}
 COPY = re.compile(r"( - Copy| copy( [0-9]+)?| \(copy\))?( \([0-9]+\))?$")  # as file managers name them
 
-File = tuple[str, bytes | str]  # its name, and its bytes or its path
+type File = tuple[str, bytes | str]  # its name, and its bytes or its path
 
 
 class Clip(NamedTuple):
@@ -39,9 +38,9 @@ class Clip(NamedTuple):
     aligned: bool = False  # by its data set's makers
     stray: bool = False  # a few images beside the folders of sequences, or in a folder inside one
 
-    def stamp(self) -> str:
+    def stamp(self, *more: str) -> str:
         """Changes whenever a file is added, changed or removed."""
-        marks = []
+        marks = list(more)
         for name, source in self.files:
             if isinstance(source, bytes):
                 marks.append(f"{name} {len(source)} {zlib.crc32(source)}")
@@ -91,20 +90,22 @@ def check_twins(origin: str, names: list[str]) -> None:
         stem = name.rpartition(".")[0]
         twin = stems.get(COPY.sub("", stem) if " " in stem else stem, stems[stem])
         if twin != name:
-            raise DataError(f"{origin} holds both {twin} and {name}, which look like one frame. Remove one of them.")
+            raise DataError(f"{origin} holds both {twin} and {name}, which look like one frame. Move one of them away.")
 
 
 def clip_of(parts: tuple[str, ...], origin: str, files: list[File], progress: float, stray: bool = False) -> Clip:
     check_count(origin, len(files))
-    images = [file for file in files if file[0].lower().endswith(IMAGES)]
-    pickles = [file for file in files if file[0].lower().endswith(".pkl")] if len(images) < 2 else []
-    if len(pickles) > 1 and not stray:
-        raise DataError(f"{origin} holds {len(pickles)} pickles. A sequence is one pickle, or a folder of images.")
+    images, arrays, pickles = ([f for f in files if f[0].lower().endswith(kind)] for kind in (IMAGES, ".npy", ".pkl"))
+    for word in ("sil", "align"):  # of several pickles, the aligned silhouettes are named so
+        pickles = [file for file in pickles if word in file[0].lower()] or pickles
+    frames = images if len(images) > max(1, len(arrays) - 1) else pickles or arrays or images
+    if frames is pickles and len(pickles) > 1 and not stray:
+        raise DataError(f"{origin} holds {len(pickles)} pickles. Only the silhouettes' should have `sil` in its name.")
     if not stray:
-        check_twins(origin, [name for name, _ in images])
+        check_twins(origin, [name for name, _ in frames])
     parts = tuple(unicodedata.normalize("NFC", part) for part in parts)  # macOS spells accents its own way
-    images.sort(key=lambda file: natural(file[0].rpartition(".")[0]))
-    return Clip(parts, origin, pickles or images, progress, stray=stray)
+    frames.sort(key=lambda file: natural(file[0].rpartition(".")[0]))
+    return Clip(parts, origin, frames, progress, stray=stray)
 
 
 def strays_among(counts: dict[tuple[str, ...], int]) -> set[tuple[str, ...]]:
@@ -126,7 +127,8 @@ def in_archive(file: IO[bytes], origin: str, parts: tuple[str, ...], depth: int)
 
     if depth > MAX_NESTING:
         raise DataError(f"{origin} is past the limit of {MAX_NESTING} archives inside one another.")
-    try:
+    # The libraries' own words might quote the password.
+    with parsing(DataError(f"{origin} is damaged or incomplete, or the password is wrong if it has one.")):
         names, contents = archives.read(origin, file, wanted)
         counts = Counter(split_path(name)[:-1] for name in names if name.lower().endswith(FRAMES))
         strays = strays_among(counts | Counter({split_path(name): MAX_FRAMES for name in names if is_archive(name)}))
@@ -155,11 +157,6 @@ def in_archive(file: IO[bytes], origin: str, parts: tuple[str, ...], depth: int)
                     held -= sum(len(data) for _, data in files)
                     where = "/".join((origin, *folder))
                     yield clip_of((*parts, *folder[top:]), where, files, (i + 1) / len(names), folder in strays)
-    except DataError:
-        raise
-    except Exception as error:  # each library has its own errors, and their text might quote the password
-        cause = ", or the password is wrong" if archives.password.cache_info().currsize else ""
-        raise DataError(f"{origin} is damaged or incomplete{cause} ({type(error).__name__}).") from None
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:
@@ -168,7 +165,7 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
         entries = [entry for entry in found if not is_litter(entry.name)]
     for entry in entries:
         if entry.is_symlink() and not os.path.exists(entry):  # perhaps a disk that is not mounted
-            raise DataError(f"{entry.path} is a link to nothing. Mend or remove it.")
+            raise DataError(f"{entry.path} is a link to nothing. Mend the link, or move it away.")
     return [entry.name for entry in entries if entry.is_dir()], [entry.name for entry in entries if not entry.is_dir()]
 
 
@@ -206,4 +203,4 @@ def scan(path: str, parts: tuple[str, ...] = (), above: frozenset[str] = frozens
     elif path.lower().endswith(FRAMES):
         yield clip_of(parts, os.path.dirname(path) or ".", [(os.path.basename(path), path)], 1)
     else:
-        raise DataError(f"{path} is not a folder, an image, a pickle or an archive ({', '.join(archives.SUFFIXES)}).")
+        raise DataError(f"{path} is not a folder, an image, an array or an archive ({', '.join(archives.SUFFIXES)}).")

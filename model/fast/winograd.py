@@ -16,8 +16,8 @@ PIXELS = 12_000  # at a time, so that their tiles stay in the cache
 
 def pays(x: Tensor) -> bool:
     """Only where it was measured to. With few channels for each thread, the transforms cost what the products save."""
-    narrow = x.is_cpu and x.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
-    return narrow and not torch.compiler.is_compiling() and len(x) >= 4 and x.shape[1] >= 32 * torch.get_num_threads()
+    narrow = x.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return narrow and len(x) >= 4 and x.shape[1] >= 32 * torch.get_num_threads()
 
 
 def _values(terms: int) -> Tensor:
@@ -90,3 +90,8 @@ class Winograd(torch.autograd.Function):
             total.baddbmm_(_transform(part, 6, part.shape).mT, tiles)
             x_grads.append(_transform(tiles @ kernels.mT, 6, part.shape, back=True))
         return _join(x_grads), (G.T @ total.flatten(1)).view(weight.shape[::-1]).permute(3, 2, 1, 0)
+
+
+def convolve(x: Tensor, weight: Tensor) -> Tensor:
+    result: Tensor = Winograd.apply(x, weight)
+    return result

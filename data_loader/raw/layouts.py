@@ -3,14 +3,19 @@
 import glob
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-from . import lists
-from .files import DataError
+from .. import lists
+from ..files import DataError
+from ..store import Name
 from .sources import Clip, as_folder, is_archive, is_list, scan
 
-Name = tuple[str, str, str]  # subject, condition, view
-Ranges = dict[tuple[int, int], list[tuple[str, int, int]]]  # OU-LP: (subject, sequence) → view, first, last
+FIELDS = ("subject", "condition", "view")
+USUAL = "{subject}/{condition}/{view}"
+UNNAMED = "all"  # a field that the layout lacks
+
+type Ranges = dict[tuple[int, int], list[tuple[str, int, int]]]  # OU-LP: (subject, sequence) → view, first, last
 
 
 def oulp_ranges(root: Path) -> Ranges:
@@ -32,8 +37,26 @@ def oulp_ranges(root: Path) -> Ranges:
     return ranges
 
 
-def named_clips(root: Path) -> Iterator[tuple[Name | None, Clip]]:
-    """Every sequence under `root`. A stray, or a folder too shallow to be subject/condition/view, has no name."""
+@cache
+def pattern_of(layout: str) -> re.Pattern[str]:
+    pattern = re.escape(layout.replace("\\", "/").strip("/")).replace(r"\*", "[^/]*")
+    for field in FIELDS:
+        pattern = pattern.replace(rf"\{{{field}\}}", f"(?P<{field}>[^/]+?)", count=1)
+    if "<subject>" not in pattern or "{" in pattern:
+        raise DataError(f"data.layout needs {{subject}}, and may have {{condition}} and {{view}}, each once: {layout}")
+    return re.compile(f"(?:^|/){pattern}$")
+
+
+def name_by(layout: str, parts: tuple[str, ...]) -> Name | None:
+    """From the last parts of a sequence's path."""
+    if not (match := pattern_of(layout).search("/".join(parts))):
+        return None
+    subject, condition, view = (match.groupdict().get(field, UNNAMED) for field in FIELDS)
+    return subject, condition, view
+
+
+def named_clips(root: Path, layout: str | None = None) -> Iterator[tuple[Name | None, Clip]]:
+    """Every sequence under `root`. A stray, or a folder that does not fit the layout, has no name."""
     ranges: Ranges = {}
     own_name = (as_folder(root.name),) if is_archive(root.name) else ()
     for clip in scan(str(root), own_name):
@@ -42,6 +65,8 @@ def named_clips(root: Path) -> Iterator[tuple[Name | None, Clip]]:
         parent, folder = ("", root.resolve().name, *clip.parts)[-2:]
         if clip.stray:
             yield None, clip
+        elif layout:
+            yield name_by(layout, clip.parts), clip
         elif found := re.fullmatch(r"silhouette_(\d{3})-(\d\d)", parent, re.IGNORECASE):  # OU-MVLP
             yield (folder, found[2], found[1]), clip
         elif (found := re.fullmatch(r"seq(0[01])", parent, re.IGNORECASE)) and re.fullmatch(r"[0-9]{7}", folder):
@@ -50,7 +75,5 @@ def named_clips(root: Path) -> Iterator[tuple[Name | None, Clip]]:
             for view, first, last in ranges.get((int(folder), int(found[1])), []):
                 if files := [file for number, file in numbered if first <= number <= last]:
                     yield (folder, f"Seq{found[1]}", view), clip._replace(files=files, aligned=True)
-        elif len(clip.parts) >= 3:
-            yield (clip.parts[-3], clip.parts[-2], clip.parts[-1]), clip
         else:
-            yield None, clip
+            yield name_by(USUAL, clip.parts), clip

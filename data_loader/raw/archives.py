@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import IO, Any
 
-from .files import DataError
+from ..files import DataError
 
-SUFFIXES = (".zip", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+SUFFIXES = (".zip", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 PASSWORD_VARIABLE = "GAITSET_PASSWORD"
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, zipfile.ZIP_ZSTANDARD)
+OTHER_METHODS = {9: "Deflate64, as Windows makes for large folders", 99: "AES encryption"}
 
-Wanted = Callable[[str, int], bool]  # of a member's name and size
-Members = tuple[list[str], Iterator[tuple[str, bytes]]]  # all wanted names at once, then their contents in turn
+type Wanted = Callable[[str, int], bool]  # of a member's name and size
+type Members = tuple[list[str], Iterator[tuple[str, bytes]]]  # all wanted names at once, then their contents in turn
 
 
 @cache
@@ -29,7 +31,7 @@ def password() -> str:
     return getpass.getpass("Password of the archives: ")
 
 
-def read_zip(file: IO[bytes], wanted: Wanted) -> Members:
+def read_zip(origin: str, file: IO[bytes], wanted: Wanted) -> Members:
     archive = zipfile.ZipFile(file)
     infos = {}
     for info in archive.infolist():
@@ -38,6 +40,9 @@ def read_zip(file: IO[bytes], wanted: Wanted) -> Members:
             name = info.orig_filename.encode("cp437").decode(errors="surrogateescape")
         if not info.is_dir() and wanted(name, info.file_size):
             infos[name] = info
+            if info.compress_type not in ZIP_METHODS:
+                method = OTHER_METHODS.get(info.compress_type, f"compression method {info.compress_type}")
+                raise DataError(f"{origin} is a zip with {method}, which Python cannot read. Unpack it first.")
 
     def read(info: zipfile.ZipInfo) -> bytes:
         with archive.open(info, pwd=password().encode() if info.flag_bits & 1 else None) as member:
@@ -46,7 +51,7 @@ def read_zip(file: IO[bytes], wanted: Wanted) -> Members:
     return list(infos), ((name, read(info)) for name, info in infos.items())
 
 
-def read_tar(file: IO[bytes], wanted: Wanted) -> Members:
+def read_tar(origin: str, file: IO[bytes], wanted: Wanted) -> Members:
     archive: Any = tarfile.open(fileobj=file)  # noqa: SIM115
     places: dict[str, tuple[int, int]] = {}
     hidden: dict[str, tuple[int, int]] = {}
@@ -70,7 +75,7 @@ def read_tar(file: IO[bytes], wanted: Wanted) -> Members:
     return list(places), ((name, read(*places[name])) for name in sorted(places, key=places.__getitem__))
 
 
-def read_7z(file: IO[bytes], wanted: Wanted) -> Members:
+def read_7z(origin: str, file: IO[bytes], wanted: Wanted) -> Members:
     try:
         import py7zr
     except ImportError:
@@ -123,4 +128,4 @@ def read_7z(file: IO[bytes], wanted: Wanted) -> Members:
 
 def read(name: str, file: IO[bytes], wanted: Wanted) -> Members:
     reader = {"zip": read_zip, "7z": read_7z}.get(name.lower().rpartition(".")[2], read_tar)
-    return reader(file, wanted)
+    return reader(name, file, wanted)
