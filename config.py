@@ -163,8 +163,8 @@ preset("fast", data={"pid_num": 74}, stride=2, mgp=False, pyramid=False, hidden_
 preset("motion", "fast", network="motion", stride=1, hidden_dim=96, batch_size=(16, 4), augment=False, distort=True,
        dropout=0.1, triplet_weight=0.3, lr=6e-3, frame_steps=(6300, 7650, 7865), total_iter=7900)
 preset("motion-short", "motion", channels=(32, 64, 96), lr=8e-3, frame_steps=(2600, 3100, 3175), total_iter=3200)
-preset("finetune", "motion", start_from="pretrained", batch_size=(4, 4), frame_num=8, frame_steps=(),
-       lr=5e-4, total_iter=200)
+preset("finetune", start_from="pretrained", distance="strip", batch_size=(4, 4), frame_num=16, with_replacement=False,
+       distort=True, triplet_weight=0.3, lr=2e-4, schedule="linear", total_iter=200)
 preset("short", batch_size=(8, 4), frame_num=8, with_replacement=False, lr=1e-3, ce_lr=1e-3, schedule="linear",
        total_iter=500)
 preset("demo", "short", {"dataset": "synthetic", "walkers": 36, "pid_num": 24}, channels=(16, 32, 64), hidden_dim=64,

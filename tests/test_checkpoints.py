@@ -102,8 +102,8 @@ def test_a_checkpoint_knows_its_data_set_and_split(tiny, tmp_path, store):
 
 
 def test_fine_tuning_the_shipped_weights(tiny, tmp_path):
-    call("train", *tiny, "model.start_from=pretrained", "model.channels=32,64,128", "model.hidden_dim=256")
-    before, after = pipeline.load("pretrained")["weights"]["hpm"], newest(tmp_path)["weights"]["hpm"]
+    call("train", "--preset", "finetune", *tiny, "model.channels=32,64,128", "model.hidden_dim=256")
+    before, after = pipeline.load("pretrained")["weights"]["hpm"], newest(tmp_path, "finetune")["weights"]["hpm"]
     assert 0 < (after - before).abs().max() < 1e-3
 
 

@@ -27,9 +27,9 @@ type Named = tuple[str, Decoded, Callable[[], Frames]]  # the last gives its raw
 
 # Accuracy falls steeply past these. docs/infer.md has the measurements.
 FEWEST_FRAMES = 20
-LEAST_HEIGHT = 40  # pixels
-LEAST_MOTION = 0.02
-MOST_CUT = 0.5
+LEAST_HEIGHT = 50  # pixels
+LEAST_MOTION = 0.15
+MOST_CUT = 0.2
 
 
 def name_of(source: Source) -> str:

@@ -8,9 +8,8 @@ import os
 import signal
 import sys
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from multiprocessing import resource_tracker
@@ -61,7 +60,6 @@ def ordered_map[Job, Result](
         os.environ.setdefault(variable, "1")
     context = multiprocessing.get_context("spawn")
     idle: SimpleQueue[Connection] = SimpleQueue()
-    pending: deque[Future[tuple[Job, Result]]] = deque()
 
     def ask(job: Job) -> tuple[Job, Result]:
         pipe = idle.get()
@@ -88,8 +86,4 @@ def ordered_map[Job, Result](
                 cleanup.callback(process.kill)
                 theirs.close()
                 idle.put(ours)
-        for job in chain(first, jobs):
-            pending.append(threads.submit(ask, job))
-            if len(pending) > 4 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        yield from threads.map(ask, chain(first, jobs), buffersize=4 * workers)

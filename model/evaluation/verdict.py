@@ -1,7 +1,7 @@
 """Whether a probe is anybody in the gallery. A distance that means so for one camera does not for another.
 
-What carries over is the lead: how much nearer the best subject is than the next three. The gallery shows what lead
-a stranger gets by chance, if each of its sequences is matched with its own subject left out.
+The gallery itself shows how near a stranger comes by chance, if each of its sequences is matched with its own subject
+left out. A probe is named if it comes nearer than all but a few of those strangers would.
 """
 
 from statistics import NormalDist
@@ -22,16 +22,21 @@ def by_subject(distances: Distances, owners: NDArray[np.intp]) -> Distances:
 
 
 def lead(distances: Distances) -> Distances:
-    """(probes, subjects) → (probes,)"""
+    """(probes, subjects) → (probes,): how near the best subject is, and in part how much nearer than the next three.
+
+    Distance alone misses people in other clothes or on another camera, who are far from everyone.
+    """
     nearest = np.sort(distances, axis=1)[:, :4]
-    return np.asarray(nearest[:, 1:].mean(1) - nearest[:, 0])
+    return np.asarray(0.5 * nearest[:, 1:].mean(1) - nearest[:, 0])
 
 
 def least_lead(distances: Distances, owners: NDArray[np.intp], false_accepts: float) -> float:
     """The lead that this share of strangers pass. `distances` are from sequences of `owners` to every subject."""
-    strangers = distances.copy()
-    strangers[np.arange(len(owners)), owners] = np.inf
-    roots = np.sqrt(lead(strangers))  # leads have a long tail, and their roots are about normal
+    others = np.arange(distances.shape[1]) != owners[:, None]
+    strangers = distances[others].reshape(len(owners), -1)
+    leads = lead(strangers)
+    # A small gallery has too few leads to show their spread, and many more distances, whose spread is much the same.
     subjects = len(set(owners.tolist()))
-    quantile = NormalDist().inv_cdf(1 - false_accepts) * (1 + 3 / subjects)  # few subjects give a poor estimate
-    return float(roots.mean() + quantile * roots.std(ddof=1)) ** 2
+    variance = np.average([leads.var(ddof=1), strangers.var(1, ddof=1).mean()], weights=[subjects, 30])
+    quantile = NormalDist().inv_cdf(1 - false_accepts) * (1.15 + 1.5 / subjects)  # widened for the long tail
+    return float(np.median(leads) + quantile * np.sqrt(variance))

@@ -4,7 +4,6 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -65,11 +64,7 @@ def read_ahead(
         return tensors[0], lengths, tensors[1]
 
     with ThreadPoolExecutor(max(1, workers)) as pool:
-        ahead = deque(pool.submit(read, step) for step in steps[:workers])
-        for step in steps:
-            if step + workers in steps:
-                ahead.append(pool.submit(read, step + workers))
-            frames, lengths, labels = ahead.popleft().result()
+        for frames, lengths, labels in pool.map(read, steps, buffersize=max(1, workers)):
             yield frames.to(device), lengths, labels.to(device)
 
 
