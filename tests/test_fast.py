@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import data_loader
 from model import fast
-from model.fast import kernels, winograd
+from model.fast import kernels, sparse, winograd
 from model.fast.pieces import share_out
 from model.fast.pooling import median
 from model.fast.proof import prove
@@ -52,6 +52,7 @@ def assert_runs_as_written(net, frames, lengths, tolerance=1e-9, **settings):
 @pytest.mark.parametrize("variant", NETWORKS, ids=str)
 def test_our_networks(variant, path, monkeypatch):
     monkeypatch.setattr(fast, "CACHE", 25_000)  # pieces of a few frames
+    monkeypatch.setattr(sparse, "FEWEST_FRAMES", 1)
     net = make_net(**variant).double()
     if variant.get("network") == "siamese":
         net.fcnn[0].weight.data *= 60  # activations large enough for LRN to matter
@@ -147,6 +148,7 @@ AS_WRITTEN = {
 @pytest.mark.parametrize("name", IN_PIECES | AS_WRITTEN)
 def test_networks_that_it_was_not_written_for(name, path, monkeypatch):
     monkeypatch.setattr(fast, "CACHE", 6000)
+    monkeypatch.setattr(sparse, "FEWEST_FRAMES", 1)
     monkeypatch.setattr(winograd, "pays", lambda x: name in ("stride", "dilation", "groups", "bias"))
     torch.manual_seed(0)
     net, frames = Odd(*(IN_PIECES | AS_WRITTEN)[name]()).double(), noise(8, 1).double()
@@ -193,6 +195,17 @@ def test_the_full_network_on_silhouettes_in_float32(tiled, store, monkeypatch):
     ours, theirs = outcome(net, runner_of(net), frames, [3] * 4), outcome(twin, twin, frames, [3] * 4)
     torch.testing.assert_close(ours[0], theirs[0], rtol=1e-4, atol=1e-6)
     assert all((ours[1][name] - grad).norm() <= 0.02 * grad.norm() for name, grad in theirs[1].items())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_sparse_backward_pass_behind_a_sets_max(seed):
+    torch.manual_seed(seed)
+    frames, inputs, outputs, height, width = torch.randint(1, 9, (5,)).tolist()
+    x = torch.randn(frames, inputs, height, width, requires_grad=True)
+    weight, grad = torch.randn(outputs, inputs, 3, 3, requires_grad=True), torch.randn(1, outputs, height, width)
+    ours = sparse.ConvThenMax.apply(x, weight, lambda x: F.conv2d(x, weight, padding=1))
+    theirs = F.conv2d(x, weight, padding=1).amax(0, keepdim=True)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, (x, weight), grad)) for y in (ours, theirs)))
 
 
 @pytest.mark.parametrize(("kind", "computed"), [("max", 3), ("mean", 6)])

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..network.set_pooling import SetPooling
-from . import winograd
+from . import sparse, winograd
 from .pieces import join
 from .pooling import max_pool, pool_sets
 from .response_norm import normalise_and_pool
@@ -33,12 +33,18 @@ def is_2x2_pool(layer: nn.Module) -> bool:
     return (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (2, 2, 0, 1)
 
 
+def is_plain_3x3(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d or layer.bias is not None or layer.padding_mode != "zeros":
+        return False
+    geometry = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups)
+    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
+
+
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
     """Weights are cast for each piece, so the pieces' gradients add up in fp32."""
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
     x = x.to(dtype, memory_format=torch.channels_last)
-    geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
-    if geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and conv.bias is None and winograd.pays(x):
+    if is_plain_3x3(conv) and winograd.pays(x):
         return winograd.convolve(x, conv.weight)
     weight = conv.weight.to(dtype, memory_format=torch.channels_last)
     return F.conv2d(x, weight, conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
@@ -79,6 +85,7 @@ class Chain:
                 runs[-1] += flatten([layer])
         *runs, _ = runs  # no result comes of layers after the last pooling
         self.last = runs[-1].pop() if self.only_max and runs[-1] and is_monotone(runs[-1][-1]) else None
+        self.conv = runs[-1][-1] if self.only_max and len(runs[-1]) > 1 and is_plain_3x3(runs[-1][-1]) else None
         self.runs = [list(quicker(run)) for run in runs]
         self.dtype = torch.get_autocast_dtype("cpu")
         self.casts = torch.is_autocast_enabled("cpu")
@@ -87,11 +94,12 @@ class Chain:
         """As the caller had it. Other threads do not inherit it."""
         return torch.autocast("cpu", self.dtype, self.casts, cache_enabled=False)
 
-    def maps(self, x: Tensor) -> list[Tensor]:
-        """What each set pooling is given."""
+    def maps(self, x: Tensor, before_conv: bool = False) -> list[Tensor]:
+        """What each set pooling is given or, for the last, what the convolution before it is."""
         maps = []
+        runs = [*self.runs[:-1], self.runs[-1][:-1]] if before_conv else self.runs
         with self.autocast():
-            for run in self.runs:
+            for run in runs:
                 if run and getattr(run[0], "inplace", not isinstance(run[0], partial)):  # it might change `maps`
                     x = x.clone()
                 for step in run:
@@ -101,9 +109,13 @@ class Chain:
 
     def pool(self, maps: list[Tensor], lengths: list[int]) -> list[Tensor]:
         with self.autocast():
-            return [pool_sets(pooling, x, lengths) for pooling, x in zip(self.poolings, maps, strict=True)]
+            return [pool_sets(pooling, x, lengths) for pooling, x in zip(self.poolings, maps, strict=False)]
 
     def run(self, x: Tensor, rows: list[int], lengths: list[int]) -> list[Tensor]:
+        one_long_set = len(lengths) == 1 and len(rows) >= sparse.FEWEST_FRAMES
+        if self.conv and one_long_set and torch.is_grad_enabled() and not self.casts:
+            *maps, last = self.maps(x[rows], before_conv=True)
+            return [*self.pool(maps, lengths), sparse.ConvThenMax.apply(last, self.conv.weight, self.runs[-1][-1])]
         return self.pool(join([self.maps(part) for part in x[rows].split(self.limit)]), lengths)
 
     def finish(self, pooled: list[Tensor]) -> list[Tensor]:
