@@ -38,20 +38,15 @@ def embed(args: argparse.Namespace, conf: config.Conf) -> None:
     path = data_loader.files.Output(Path(args.output), "gallery").path
     gallery = recognizer(args, conf).embed(args.input, args.merge)
     with data_loader.gallery.changing(path):
-        old = Gallery.load(path).names if path.exists() and path.stat().st_size and not args.overwrite else []
-        lost = sorted(set(old) - set(gallery.names))
-        require(
-            not lost,
-            f"{path} has {len(lost)} sequences that are not in the input ({data_loader.protocols.some(lost)}). "
-            "Add to it with `infer.py enroll`, or replace it with --overwrite.",
-        )
-        gallery.save(path)
+        gallery.save(path, args.overwrite)
     print(f"Wrote {len(gallery.names)} embeddings of {gallery.embeddings.shape[1]} values to {path}")
 
 
 def enroll(args: argparse.Namespace, conf: config.Conf) -> None:
     gallery = recognizer(args, conf).enroll(args.input, args.gallery, args.subject)
     print(f"{args.gallery} has {describe(gallery)}: {data_loader.protocols.some(gallery.subjects)}")
+    if not args.subject:
+        print(f"The folders in {args.input} were taken for people. For one person's, give --subject.", file=sys.stderr)
 
 
 def remove(args: argparse.Namespace, conf: config.Conf) -> None:

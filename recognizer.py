@@ -62,7 +62,7 @@ def is_saved(source: object) -> bool:
 def remove(subject: str, gallery: str | Path) -> None:
     """Erase all of a subject from a saved gallery."""
     with data_loader.gallery.changing(Path(gallery)):
-        Gallery.load(gallery).without(subject).save(gallery)
+        Gallery.load(gallery).without(subject).save(gallery, overwrite=True)
 
 
 class Recognizer:
@@ -184,7 +184,10 @@ class Recognizer:
         require(
             isinstance(threshold, Real) and threshold == threshold, f"threshold must be a number, not {threshold!r}."
         )
-        require(isinstance(false_accepts, Real) and 0 < false_accepts <= 0.5, "false_accepts must be above 0, to 0.5.")
+        require(
+            isinstance(false_accepts, Real) and 0 < false_accepts <= 0.5,
+            "false_accepts must be above 0 and at most 0.5.",
+        )
         owner, gallery = self._open(gallery)
         require(bool(gallery.names), "The gallery is empty. Enroll somebody first.")
         probes, doubts = owner._embed(probe, (lambda _: inputs.name_of(probe)) if merge else None, like=gallery)
@@ -249,7 +252,7 @@ class Recognizer:
         require(subject is not None or isinstance(source, str | PathLike | dict), "Say which subject the masks show.")
         path = data_loader.files.Output(Path(gallery), "gallery").path
         with data_loader.gallery.changing(path):
-            owner, old = self._open(path) if path.exists() and path.stat().st_size else (self, None)
+            owner, old = self._open(path) if data_loader.gallery.has_content(path) else (self, None)
             new = owner._entries(source, None, old)
             if subject:
                 new = new._replace(names=[f"{subject}/{name}" for name in new.names])

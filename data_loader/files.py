@@ -24,7 +24,7 @@ KINDS = {
     "table of probes": rb'(\xef\xbb\xbf)?"probe","set",',
     "submission": rb'"?videoId',
     "LaTeX table": rb"% GaitSet: .*\\end\{tabular\}\s*\Z",
-    "log": rb"(?!\s*[{[])[^\0]*\Z",  # any text but JSON, as a log is only added to
+    "log": rb"[^\0]*(Kept [0-9,]+ frames|: (blank|unreadable|not in a|a photograph|a black figure))",
 }
 
 

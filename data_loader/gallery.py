@@ -1,5 +1,6 @@
 """Saved embeddings. docs/formats.md describes the file."""
 
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,10 @@ type Embeddings = NDArray[np.float32]  # (sequences, values)
 
 def subject_of(name: str) -> str:
     return name.split("/")[0]
+
+
+def has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def changing(path: Path) -> AbstractContextManager[None]:
@@ -43,21 +48,31 @@ class Gallery(NamedTuple):
 
     def joined(self, new: Gallery) -> Gallery:
         """With the sequences of `new` that their subjects do not have yet. None replaces another."""
-        names, rows, subjects = list(self.names), [], np.array(self.subjects)
+        names, rows = list(self.names), []
         for i, (name, embedding) in enumerate(zip(new.names, new.embeddings, strict=True)):
-            own = self.embeddings[subjects == subject_of(name)]
-            if not (np.linalg.norm(own - embedding, axis=1) < 1e-4 * np.linalg.norm(embedding)).any():
+            same = np.linalg.norm(self.embeddings - embedding, axis=1) < 1e-4 * np.linalg.norm(embedding)
+            twins = [self.names[row] for row in np.flatnonzero(same)]
+            if subject_of(name) not in map(subject_of, twins):
+                if twins:
+                    print(f"{name} is the same clip as {twins[0]}. Is it the right person?", file=sys.stderr)
                 names.append(f"{name}/{len(names) + 1}" if name in names else name)
                 rows.append(i)
         both = self.mirrored is not None and new.mirrored is not None
         mirrored = np.vstack([self.mirrored, new.mirrored[rows]]) if both else None  # type: ignore[index,list-item]
         return Gallery(names, np.vstack([self.embeddings, new.embeddings[rows]]), self.weights, mirrored)
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Without `overwrite`, it replaces a gallery only if that loses no sequence."""
+        path = Output(Path(path), "gallery").path
+        if not overwrite and has_content(path) and (lost := sorted(set(Gallery.load(path).names) - set(self.names))):
+            raise DataError(
+                f"{path} would lose {len(lost)} of its sequences, such as {lost[0]}. Choose another name, add to it "
+                "with `enroll` and its own weights, or replace it with --overwrite (in Python, overwrite=True)."
+            )
         arrays = {"names": np.array(self.names, str), "embeddings": self.embeddings, "weights": np.array(self.weights)}
         if self.mirrored is not None:
             arrays["mirrored"] = self.mirrored
-        with atomic(Output(Path(path), "gallery").path) as file:
+        with atomic(path) as file:
             np.savez(file, version=1 if self.mirrored is None else VERSION, allow_pickle=False, **arrays)
 
     @staticmethod

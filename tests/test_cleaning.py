@@ -39,6 +39,7 @@ LITTER = {
     "clock": lambda d, i, rng: d.text((4, 4), f"2027-01-05 12:00:{i:02d}", 255, font_size=18, stroke_width=0.4),
     "clock over the head": lambda d, i, rng: d.rectangle((150, 84, 158, 96), 255),
     "banner": lambda d, i, rng: d.rectangle((0, 0, 130, 30), 255),
+    "clock just over the head": lambda d, i, rng: d.text((90, 88), f"2027-01-05 12:00:{i:02d}", 255, font_size=14),
     "logo": lambda d, i, rng: d.rectangle((250, 0, 319, 70), 255),
     "line": lambda d, i, rng: d.line((0, 239, 319, 239), 255, 3),
     "border": lambda d, i, rng: d.rectangle((0, 0, 319, 239), outline=255, width=6),
@@ -56,17 +57,21 @@ def test_litter_changes_no_pixel(litter):
     assert not np.array_equal(frames_of(dirty, clean=False), frames_of(dirty))
 
 
-def test_a_line_that_the_feet_touch():
+@pytest.mark.parametrize("margin", [0, 40])
+def test_a_line_that_the_feet_touch(margin):
     masks = scene()
     masks = masks[:, : np.flatnonzero(masks.any((0, 2)))[-1] + 1]
     lined = np.pad(masks, ((0, 0), (0, 2), (0, 0)), constant_values=True)
+    lined[:, -2:, :margin] = False
     np.testing.assert_array_equal(frames_of(map(grey, lined)), frames_of(map(grey, masks), clean=False))
 
 
-def test_frames_with_only_a_clock_are_blank():
-    masks = scene()
-    masks[:3] = False
-    assert len(frames_of(drawn(masks, LITTER["clock"]))) == 9
+@pytest.mark.parametrize("empty", [2, 30])
+def test_frames_with_only_a_clock_are_blank(empty):
+    masks = np.pad(scene(), ((empty, empty), (0, 0), (0, 0)))
+    found = decoded(list(map(saved, drawn(masks, LITTER["clock"]))))
+    np.testing.assert_array_equal(found.frames, frames_of(map(grey, scene())))
+    assert found.height > 80
 
 
 @pytest.mark.parametrize("view", [0, 54, 90])
@@ -83,7 +88,7 @@ def test_a_head_and_feet_that_segmentation_cut_off_stay(view):
 def test_any_one_piece_is_left_alone_and_of_many_only_whole_pieces_go():
     rng = np.random.default_rng(0)
     for _ in range(300):
-        mask = np.pad(rng.random(rng.integers(1, 20, 2)) < rng.uniform(0.2, 1), 9).astype(np.uint8)
+        mask = np.pad(rng.random(rng.integers(1, 20, 2)) < rng.uniform(0.2, 1), 12).astype(np.uint8)
         mask[12, 12] = 1
         count, labels = cv2.connectedComponents(mask)
         kept = Cleaner([])(find_figure(grey(mask))).frame() > 0

@@ -95,7 +95,12 @@ def test_export(checkpoints, tmp_path):
 
 @pytest.mark.parametrize(
     "variant",
-    [{"set_pooling": "pixel"}, {"set_pooling": "frame"}, {"gei": True, "stride": 2, "neck": True}],
+    [
+        {"set_pooling": "pixel"},
+        {"set_pooling": "frame"},
+        {"gei": True, "stride": 2, "neck": True},
+        {"network": "motion"},
+    ],
     ids=str,
 )
 def test_export_of_variants(variant):

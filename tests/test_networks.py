@@ -64,13 +64,13 @@ def test_a_gait_energy_image_is_one_frame():
 
 
 def test_the_neck_and_its_loss():
-    net, labels = make_net(3, neck=True, hpm_scales=2).double(), torch.arange(6) // 2
+    net, labels = make_net(3, neck=True, hpm_scales=2, triplet_weight=0.3).double(), torch.arange(6) // 2
     features = net(noise(12, 1).double(), [2] * 6).double()
     strips = torch.einsum("nsc,scd->nsd", features, net.hpm)
     standard = (strips - strips.mean(0)) / (strips.var(0, correction=0) + 1e-5).sqrt()
     logits = 10 * F.cosine_similarity(standard[..., None], net.classifier, dim=2)
     wanted = 0.9 * F.one_hot(labels)[:, None].double() + 0.1 / 3
-    expected = plain.triplet(strips, labels, 0.2) - (wanted * logits.log_softmax(2)).sum(2).mean()
+    expected = 0.3 * plain.triplet(strips, labels, 0.2) - (wanted * logits.log_softmax(2)).sum(2).mean()
     assert_same_gradients(net, net.loss(features, labels, "triplet")["loss"], expected)
     torch.testing.assert_close(net.embed(features), (standard / standard.norm(dim=2, keepdim=True)).flatten(1))
 

@@ -149,8 +149,9 @@ def test_an_output_replaces_only_its_own_kind(made, tiny, checkpoints, tmp_path)
         call(*command, tmp_path / name)
     shutil.copy(checkpoints["gaitset"], tmp_path / "w.pt")
     np.savez(tmp_path / "mine.npz", x=1)
+    (tmp_path / "mine.csv").write_text("a,b\n")
     before = snapshot(tmp_path)
-    others = [*commands, "w.pt", "mine.npz", "store/index.json", "raw/001/nm-01/000/001.png"]
+    others = [*commands, "w.pt", "mine.npz", "mine.csv", "store/index.json", "raw/001/nm-01/000/001.png"]
     commands |= {"a.onnx": ("infer", "export", *weights, "--output"), "a.log": (*pretreating(raw, store), "--log_file")}
     for own, command in commands.items():
         for other in set(others) - {own}:

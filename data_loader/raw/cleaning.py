@@ -1,5 +1,6 @@
 """A mask with specks, overlays and borders → the walker alone. One stray pixel would rescale the whole frame."""
 
+from collections import Counter
 from contextlib import suppress
 
 import cc3d
@@ -10,18 +11,22 @@ from .align import Pixels
 from .images import BLANK, Figure, Skip
 
 LEVEL = 128  # above it is figure. A halo is not, nor a background subtractor's shadow
-GAP = 0.1  # a piece that segmentation cut off is within this share of the body's height,
+GAP = 0.15  # a piece that segmentation cut off is within this share of the body's height,
 SPECK = 0.005  # and has at least this share of its area
+LETTER = 40  # pixels: the greatest height of a clock's digits
 
 type Boxes = NDArray[np.intp]  # (pieces, 4): top, bottom, left and right in the frame, the ends exclusive
 
 
 def without_borders(figure: Figure) -> Figure:
-    """White lines right across the frame go, where they lie outside all else. A foot may be touching one."""
-    for axis, span in enumerate(figure.size):
-        if figure.pixels.shape[1 - axis] >= 0.9 * span:
+    """Long white lines go, where they lie outside all else. A foot may be touching one."""
+    width, height = figure.size
+    # Right across the frame or, for a row, longer than any person of this height is wide.
+    shortest = (min(0.9 * width, max(0.5 * width, len(figure.pixels))), 0.9 * height)
+    for axis, length in enumerate(shortest):
+        if figure.pixels.shape[1 - axis] >= length:
             counts = np.count_nonzero(figure.pixels, axis=1 - axis)
-            lines = counts >= 0.9 * span
+            lines = counts >= length
             others = np.flatnonzero(~lines & (counts > 0))
             if len(others):
                 lines[others[0] : others[-1]] = False
@@ -30,7 +35,7 @@ def without_borders(figure: Figure) -> Figure:
 
 
 def body(areas: NDArray[np.intp], boxes: Boxes, first: int) -> NDArray[np.bool_]:
-    """Which pieces make one body with the `first`: those in line with it, such as a head, a hand or a foot."""
+    """Which pieces make one body with the `first`, such as a head, a hand or a foot."""
     kept = np.arange(len(areas)) == first
     while True:
         (top, _, left, _), (_, bottom, _, right) = boxes[kept].min(0), boxes[kept].max(0)
@@ -44,24 +49,25 @@ def body(areas: NDArray[np.intp], boxes: Boxes, first: int) -> NDArray[np.bool_]
 
 
 class Cleaner:
-    """For the frames of one sequence, in order. What it drops from most of the `samples` is an overlay."""
+    """For the frames of one sequence, in order. It learns where overlays are from a few `samples` of them."""
 
     def __init__(self, samples: list[Figure]) -> None:
         self.overlay: NDArray[np.bool_] | None = None
         self.last = np.zeros(4, np.intp)  # the walker's box, in the last frame that had several pieces
-        self.dropped: Boxes = np.zeros((0, 4), np.intp)  # from that frame
-        dropped = []
+        self.seen: Counter[tuple[int, ...]] = Counter()  # the samples' pieces, by their boxes
+        self.learning = True
         for sample in samples:
             with suppress(Skip):
-                self.dropped = self.dropped[:0]
                 self(sample)
-                dropped += self.dropped.tolist()
-        if len(dropped) > len(samples) / 2 > 1:
-            votes = np.zeros(samples[0].size[::-1], np.uint16)
-            for top, bottom, left, right in dropped:
-                votes[top:bottom, left:right] += 1
-            if votes.max() > len(samples) / 2:
-                self.overlay = votes > len(samples) / 2
+        self.learning = False
+        # An overlay keeps exactly its place, and has not a person's shape. A digit beside it may change.
+        for (top, bottom, left, right), count in self.seen.items():
+            height = bottom - top
+            if count > len(samples) / 2 > 1 and (height <= LETTER or height <= right - left):
+                if self.overlay is None:
+                    self.overlay = np.zeros(samples[0].size[::-1], bool)
+                beside = 2 * min(height, LETTER)
+                self.overlay[max(0, top - 2) : bottom + 2, max(0, left - beside) : right + beside] = True
 
     def __call__(self, figure: Figure) -> Figure:
         figure = without_borders(figure.hardened(LEVEL))
@@ -72,12 +78,11 @@ class Cleaner:
 
         statistics = cc3d.statistics(labels, no_slice_conversion=True)
         areas = statistics["voxel_counts"][1:].astype(np.intp)
-        boxes = statistics["bounding_boxes"][1:, :4] + np.array(
-            [figure.top, figure.top + 1, figure.left, figure.left + 1]
-        )
+        corner = np.array([figure.top, figure.top + 1, figure.left, figure.left + 1])
+        boxes = statistics["bounding_boxes"][1:, :4] + corner
         large = np.flatnonzero(areas >= SPECK * areas.max())
         if self.overlay is not None and self.overlay.shape == figure.size[::-1]:
-            covered = [self.overlay[top:bottom, left:right].mean() > 0.5 for top, bottom, left, right in boxes[large]]
+            covered = [self.overlay[top:bottom, left:right].mean() > 0.8 for top, bottom, left, right in boxes[large]]
             large = large[~np.array(covered)]
         if not len(large):
             raise Skip(BLANK)
@@ -89,9 +94,11 @@ class Cleaner:
         scores = areas * np.minimum(1, heights / widths) * np.interp(filled, [0, 0.25, 0.8, 1], [0, 1, 1, 0.1])
         follows = (boxes[:, 2] < self.last[3]) & (boxes[:, 3] > self.last[2])
         walker = int((scores * np.where(follows, 2, 1)).argmax())
-        kept = body(areas, boxes, walker)
-        around = (np.sign(boxes - boxes[walker]) == [-1, 1, -1, 1]).all(1)  # a border's box is no overlay
-        self.last, self.dropped = boxes[walker], boxes[~kept & ~around]
+        self.last = boxes[walker]
+        if self.learning:
+            # Neither an outline nor a piece in the walker's columns, as a head keeps its place in a tracked crop.
+            in_line = (boxes[:, 2] >= self.last[2]) & (boxes[:, 3] <= self.last[3]) & (np.arange(len(areas)) != walker)
+            self.seen.update(map(tuple, boxes[(filled > 0.2) & ~in_line].tolist()))
         shades: Pixels = np.zeros(count + 1, np.uint8)
-        shades[large[kept] + 1] = 255
+        shades[large[body(areas, boxes, walker)] + 1] = 255
         return figure.trimmed(shades.take(labels))

@@ -134,8 +134,8 @@ def decode_frames(raw: Frames, recipe: Recipe) -> Decoded:
             continue
         run = each(cleaner, run) if cleaner else run
         frames |= each(partial(aligned, height=recipe.height), run)
-        heights += [len(figure.pixels) for figure in run.values()]
-        cuts += map(is_cut, run.values())
+        heights += [len(run[i].pixels) for i in run if i in frames]
+        cuts += [is_cut(run[i]) for i in run if i in frames]
     if list(skipped.values()).count(PHOTOGRAPH) > len(frames):  # the few that passed are no silhouettes either
         skipped |= dict.fromkeys(frames, PHOTOGRAPH)
         frames = {}

@@ -63,7 +63,7 @@ def on_disk(root: Path, recipe: Recipe, workers: int) -> Iterator[Named]:
     def clips() -> Iterator[Clip]:
         for clip in scan(str(root)):
             if clip.stray:
-                tqdm.write(f"Left out {len(clip.files)} stray files in {clip.origin}", sys.stderr)
+                print(f"Left out {len(clip.files)} stray files in {clip.origin}", file=sys.stderr)
             elif not is_list(clip.files[0][0]):
                 clip.stamp()  # which checks the files' sizes
                 yield clip
@@ -87,7 +87,7 @@ def read(source: Source, recipe: Recipe, workers: int = 1) -> Iterator[Named]:
         reasons = Counter(reason for _, reason in decoded.skipped)
         if reasons or not len(decoded.frames):
             counts = f"kept {len(decoded.frames)} frames, skipped {reasons.total()}"
-            tqdm.write(f"{name}: {counts} ({', '.join(sorted(reasons))})", sys.stderr)
+            print(f"{name}: {counts} ({', '.join(sorted(reasons)) or 'it has none'})", file=sys.stderr)
         if not len(decoded.frames):
             refuse_photographs(name, 0, reasons)
         yield name, decoded, raw

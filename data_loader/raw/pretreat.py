@@ -14,7 +14,7 @@ from . import sheet
 from .align import Recipe
 from .decode import Decoded, Frames, decode, raw_frames
 from .images import PHOTOGRAPH, UNREADABLE
-from .layouts import USUAL, named_clips
+from .layouts import named_clips
 from .sources import Clip
 from .workers import ordered_map
 from .writer import Writer, existing
@@ -122,7 +122,7 @@ class Pretreatment:
             harm.append("Bring the files back, choose another --output_path or, if you mean it, pass --prune.")
         if not self.frames:
             reasons = "".join(f" {count} images were {reason}." for reason, count in self.skipped.items())
-            mend = f" For folders other than {USUAL}, set data.layout." if self.skipped[self.misfit] else ""
+            mend = " Make data.layout fit the folders." if self.skipped[self.misfit] else ""
             harm.insert(0, f"Found no silhouettes under {self.root}.{reasons}{mend}")
         if harm:
             raise DataError("\n".join(harm))
