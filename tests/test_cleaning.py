@@ -209,3 +209,9 @@ def test_contact_sheets_show_raw_frames_beside_aligned_ones(tmp_path):
 def test_doubts(masks, doubt):
     ((_, sequence, _),) = inputs.read(masks(), Recipe())
     assert [doubt in words for words in inputs.doubts(sequence)] == ([True] if doubt else [])
+
+
+def test_of_two_people_one_is_followed():
+    left, right = np.roll(scene(), -70, 2), np.roll(scene(subject=2, size=(152, 114)), 80, 2)
+    found = frames_of(map(grey, left | right))
+    assert any(np.array_equal(found, frames_of(map(grey, one))) for one in (left, right))

@@ -180,3 +180,10 @@ def test_users_names_stay_text():
     labels = [Label(role, s, v) for role, s, v in product(["gallery", "50%\\input"], "12", ["a_b", "c&d"])]
     table = report.latex(scores_of(torch.rand(8, 2), labels) | {"title": "two\nlines"})
     assert r"Probe & a\_b & c\&d" in table and r"50\%\char92{}input" in table and "two lines" in table
+
+
+def test_the_cmc_curve_to_rank_20():
+    # Probe s has s wrong entries before its own.
+    labels = [Label(role, f"{s:02d}", view) for role, view in (("gallery", "a"), ("NM", "b")) for s in range(25)]
+    found = scores_of(torch.cat([torch.arange(25.0), torch.zeros(25)])[:, None], labels)
+    assert found["cmc"]["NM"] == pytest.approx([4 * k for k in range(1, 21)])

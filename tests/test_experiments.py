@@ -127,3 +127,10 @@ def test_table_8_leaves_out_the_probes_own_views():
         "18/162": 50,
         "single": 0,
     }
+
+
+def test_table_3_has_all_other_views_and_four_of_them():
+    views = ["000", "015", "030", "060", "090"]
+    cells = {"NM": {"matrix": [[99, 0, 10, 20, 60]]}}
+    report = {"probe_views": ["000"], "gallery_views": views, "rank1": cells, "rank1_enrolled": cells}
+    assert model.evaluation.summaries.by_gallery(report)["mean"] == {"all views": 22.5, "four views": 30}

@@ -168,3 +168,14 @@ def test_euclidean_and_strip_distances(rows):
     torch.testing.assert_close(euclidean(a, b), differences.norm(dim=2))
     strips = differences.unflatten(2, (62, 10)).norm(dim=3).mean(2)
     torch.testing.assert_close(make_net(hidden_dim=10, distance="strip").distances(a, b), strips)
+
+
+def test_dropout_is_on_the_strips_and_only_in_training():
+    net, features = make_net(dropout=0.5), torch.ones(40, 62, 8)
+    net.hpm.data = torch.eye(8).repeat(62, 1, 1)
+    assert net.embed(features).unique().tolist() == [0, 2] and net.eval().embed(features).unique().tolist() == [1]
+
+
+def test_the_siamese_lrn_has_the_first_authors_constants():
+    x = torch.full((1, 5, 2, 2), 100.0)
+    assert make_net(network="siamese").shrink(x)[0, 2].item() == pytest.approx(100 / (2 + 1e-4 * 100**2) ** 0.75)

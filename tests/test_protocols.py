@@ -170,3 +170,8 @@ def test_a_list_of_validation_subjects(tmp_path):
     assert valid == [3, 7] and len(train) == 72
     with pytest.raises(DataError, match="not for training: 7"):
         split(CASIA, True, pid_num=6, valid_list=str(tmp_path / "list_val.txt"))
+
+
+def test_a_limited_test_takes_evenly_spaced_frames():
+    wants = SimpleNamespace(window=(0,), whole_windows=False)
+    assert sampling.whole_set(np.arange(12), [], wants, 4).ravel().tolist() == [0, 3, 6, 9]

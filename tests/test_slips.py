@@ -296,3 +296,16 @@ def test_an_nvidia_card_that_torch_cannot_use(tiny, tmp_path):
     assert "has an NVIDIA card" in first and "--index-url" in first
     assert "model.device is cuda" in refusal("train", *tiny, "model.device=cuda")
     assert "on 1 × cpu" in call("train", *tiny, "model.device=cpu", "model.total_iter=3").err
+
+
+def test_what_was_unreadable_gets_another_try(made, tmp_path, monkeypatch):
+    def fail(image):
+        raise SyntaxError
+
+    raw, store = made
+    load, calls = PngImagePlugin.PngImageFile.load, iter(range(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(PngImagePlugin.PngImageFile, "load", lambda x: (load if next(calls, None) is None else fail)(x))
+        assert "1 frames: unreadable" in call(*pretreating(raw, tmp_path / "new")).out
+    call(*pretreating(raw, tmp_path / "new"))
+    assert contents(tmp_path / "new") == contents(store)
