@@ -181,9 +181,7 @@ class Recognizer:
     ) -> list[Answer]:
         """An answer for each sequence of `probe` or, with `merge`, for all of them as one set."""
         require(isinstance(top, Integral) and top > 0, f"top must be a whole number from 1 up, not {top!r}.")
-        require(
-            isinstance(threshold, Real) and threshold == threshold, f"threshold must be a number, not {threshold!r}."
-        )
+        require(isinstance(threshold, Real) and not np.isnan(threshold), "threshold must be a number.")
         require(
             isinstance(false_accepts, Real) and 0 < false_accepts <= 0.5,
             "false_accepts must be above 0 and at most 0.5.",

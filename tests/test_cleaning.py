@@ -212,6 +212,6 @@ def test_doubts(masks, doubt):
 
 
 def test_of_two_people_one_is_followed():
-    left, right = np.roll(scene(), -70, 2), np.roll(scene(subject=2, size=(152, 114)), 80, 2)
+    left, right = np.roll(scene(), -70, 2), np.roll(scene(), (3, 80), (0, 2))
     found = frames_of(map(grey, left | right))
     assert any(np.array_equal(found, frames_of(map(grey, one))) for one in (left, right))

@@ -344,10 +344,11 @@ def test_lrn_in_bf16_with_and_without_its_shortcut(peak):
 
 
 @pytest.mark.parametrize("variant", NETWORKS, ids=str)
-def test_bf16_is_close_to_fp32(variant):
+@pytest.mark.parametrize("path", ["fast", "plain"])
+def test_bf16_is_close_to_fp32(variant, path):
     net = make_net(**variant)
     frames = noise(6, len(net.window))
-    expected, found = net(frames, [3, 3]), runner_of(net, torch.bfloat16)(frames, [3, 3])
+    expected, found = net(frames, [3, 3]), runner_of(net, torch.bfloat16, **PATHS[path])(frames, [3, 3])
     assert found.dtype == torch.float32 and 0 < (found - expected).norm() < 0.03 * expected.norm()
     ours, theirs = (
         torch.autograd.grad(y.square().sum(), next(w for w in net.parameters() if w.dim() == 4))[0]

@@ -1,4 +1,4 @@
-"""The files or the masks of one sequence → aligned frames. Each guess is made once, for the whole sequence."""
+"""A sequence's raw frames → aligned frames. Each guess is made once, for the whole sequence."""
 
 import re
 import warnings
@@ -8,19 +8,15 @@ from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from ..files import DataError, parsing
 from .align import Pixels, Recipe, align, fit, width_at
-from .arrays import Array, as_stack, read_npy, unpickle
 from .cleaning import LEVEL, Cleaner
-from .images import BLANK, PHOTOGRAPH, UNREADABLE, Figure, Skip, find_figure, image_of, open_image
+from .frames import Frames, frames_of, raw_frames, stack_of
+from .images import BLANK, PHOTOGRAPH, Figure, Skip, find_figure
 from .sources import Clip
 
 SAMPLES = 5  # frames that the guesses look at
 RUN = 8  # each step works on this many frames in a row, which keeps its code in the processor's caches
-
-type Frames = list[tuple[str, Callable[[], Image.Image]]]  # each one's name, and how to load it
 
 
 class Decoded(NamedTuple):
@@ -31,13 +27,6 @@ class Decoded(NamedTuple):
     height: float = 0  # the raw figure's usual height, in pixels
     cut: float = 0  # the share of raw frames whose edge cuts the figure
     places: list[int] = []  # of `frames` among the raw ones
-
-
-def read(source: bytes | str) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    with open(source, "rb", buffering=0) as file:
-        return file.read()
 
 
 def is_inverted(figure: Figure) -> bool:
@@ -144,41 +133,8 @@ def decode_frames(raw: Frames, recipe: Recipe) -> Decoded:
     breaks = find_breaks([raw[i][0] for i in frames], list(frames))
     read_as = ("aligned already" if pretreated else "raw") + (", black on white" if inverted else "")
     height, cut = (float(np.median(heights)), float(np.mean(cuts))) if heights else (0, 0)
-    return Decoded(
-        stack, breaks, [(raw[i][0], skipped[i]) for i in sorted(skipped)], read_as, height, cut, list(frames)
-    )
-
-
-def frames_of(name: str, masks: Iterable[Array]) -> Frames:
-    return [(f"{name}[{i}].", partial(image_of, mask)) for i, mask in enumerate(masks) if mask.size]
-
-
-def stack_of(clip: Clip) -> Array | None:
-    """Where the sequence is one array."""
-    (name, source), *others = clip.files
-    if others or not name.lower().endswith((".pkl", ".npy")):
-        return None
-    data, where = read(source), f"{clip.origin}/{name}"
-    with parsing(DataError(f"{where} is damaged, or holds something other than an array of numbers.")):
-        return as_stack(where, unpickle(data) if name.lower().endswith(".pkl") else read_npy(data))
-
-
-def load(origin: str, name: str, source: bytes | str) -> Image.Image:
-    """One frame's file."""
-    data, where = read(source), f"{origin}/{name}"
-    if not name.lower().endswith(".npy"):
-        return open_image(where, data)
-    with parsing(Skip(UNREADABLE)):
-        stack = as_stack(where, read_npy(data))
-        if len(stack) > 1:
-            raise DataError(f"{where} holds a whole sequence, so it needs a folder of its own.")
-        return image_of(stack[0])
-
-
-def raw_frames(clip: Clip) -> Frames:
-    if (stack := stack_of(clip)) is not None:
-        return frames_of(clip.files[0][0], stack)
-    return [(name, partial(load, clip.origin, name, source)) for name, source in clip.files]
+    left_out = [(raw[i][0], skipped[i]) for i in sorted(skipped)]
+    return Decoded(stack, breaks, left_out, read_as, height, cut, list(frames))
 
 
 def decode(clip: Clip, recipe: Recipe) -> Decoded:

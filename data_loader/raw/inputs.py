@@ -15,7 +15,8 @@ from ..files import DataError
 from ..store import Store, is_store
 from .align import Recipe, fit
 from .arrays import MAX_FRAMES, as_stack
-from .decode import Decoded, Frames, decode, decode_frames, frames_of, raw_frames
+from .decode import Decoded, decode, decode_frames
+from .frames import Frames, frames_of, raw_frames
 from .layouts import name_by
 from .pretreat import refuse_photographs
 from .sources import Clip, is_list, scan

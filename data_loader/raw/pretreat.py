@@ -12,7 +12,8 @@ from ..files import DataError, atomic, locked
 from ..store import HELP, Index, Name, Sequence, is_store
 from . import sheet
 from .align import Recipe
-from .decode import Decoded, Frames, decode, raw_frames
+from .decode import Decoded, decode
+from .frames import Frames, raw_frames
 from .images import PHOTOGRAPH, UNREADABLE
 from .layouts import named_clips
 from .sources import Clip

@@ -7,7 +7,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
-from .decode import Decoded, Frames
+from .decode import Decoded
+from .frames import Frames
 from .images import Skip, brightness
 
 ROWS, COLUMNS = 12, 6  # sequences, and frames of each
