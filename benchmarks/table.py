@@ -19,7 +19,7 @@ import model
 from benchmarks import jobs
 
 type Job = Callable[[Path, bool], float]
-NATIVE = model.devices.NAMES[model.devices.training_dtype("auto", [model.devices.native(jobs.DEVICE)])]
+NATIVE = model.devices.training_precision("auto", [model.devices.native(jobs.DEVICE)])
 PRECISIONS = list(dict.fromkeys(["fp32", NATIVE]))  # an emulated half precision would take hours
 step = partial(jobs.step, preset=None, overrides={})
 

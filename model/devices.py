@@ -14,7 +14,6 @@ import torch
 from . import ModelError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-NAMES = {dtype: name for name, dtype in DTYPES.items()}
 OTHER_BUILD = (
     "Update the driver, or install the build for it from https://pytorch.org/get-started/locally/. For an older card "
     "or driver, and on Windows: pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
@@ -65,12 +64,12 @@ def native(device: torch.device) -> set[str]:
     return {"bf16"} if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else set()
 
 
-def training_dtype(precision: str, natives: list[set[str]]) -> torch.dtype:
-    """`auto` is the best type that every device has. It tests in fp32."""
+def training_precision(precision: str, natives: list[set[str]]) -> str:
+    """`auto` is the best type that every device has."""
     if precision != "auto":
-        return DTYPES[precision]
+        return precision
     shared = set.intersection(*natives)
-    return DTYPES["bf16" if "bf16" in shared else "fp16" if "fp16" in shared else "fp32"]
+    return next((half for half in ("bf16", "fp16") if half in shared), "fp32")
 
 
 def spare_memory(device: torch.device) -> float:

@@ -103,7 +103,7 @@ def test_ranks_on_gpus_leave_together_unless_one_fails(ending, monkeypatch):
 def test_unlike_gpus_agree_on_a_precision(cards, dtype, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (cards[device.index], 0))
     natives = [devices.native(torch.device("cuda", i)) for i in range(len(cards))]
-    assert devices.training_dtype("auto", natives) == devices.DTYPES[dtype]
+    assert devices.training_precision("auto", natives) == dtype
 
 
 def test_a_card_without_kernels_is_named(monkeypatch, capsys):

@@ -133,16 +133,16 @@ def train(run: Run, net: Network, data: Data, state: Checkpoint | None, world: W
             print(f"{run.folder} is at iteration {iteration} of {end}. There is nothing to do.", file=sys.stderr)
         return
 
-    dtype = devices.training_dtype(settings["precision"], world.collect(devices.native(world.device)))
-    runner = Runner(net, world.device, dtype, settings)
+    precision = devices.training_precision(settings["precision"], world.collect(devices.native(world.device)))
+    runner = Runner(net, world.device, devices.DTYPES[precision], settings)
     torch.backends.cudnn.benchmark = settings["frame_num"] > 0  # whole sequences would give it a new shape each step
-    scaler = torch.amp.GradScaler(world.device.type, enabled=dtype == torch.float16)
+    scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
     if state and state["scaler"]:
         scaler.load_state_dict(state["scaler"])
     share = world.share(settings["batch_size"][0] * settings["batch_size"][1])
     if world.leads:
         run.rewind(iteration)
-        where = f"{world.size} × {world.device.type}, {str(dtype).removeprefix('torch.')}"
+        where = f"{world.size} × {world.device.type}, {precision}"
         print(f"Training from iteration {iteration} to {end} on {where}, in {run.folder}", file=sys.stderr)
         if not plan:
             untrained: Checkpoint = {"iteration": 0, "stage": "untrained", "optimizer": {}, "scaler": {}}
