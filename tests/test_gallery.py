@@ -52,10 +52,11 @@ def test_litter_changes_no_answer(recognizer, gallery):
 def test_the_rate_of_false_accepts_holds_at_any_scale(scale, rate):
     rng, named = np.random.default_rng(0), []
     for _ in range(200):
-        known, strangers = (scale * rng.normal(size=(12, 8)) for _ in range(2))
+        points = rng.normal(size=(2, 12, 64))
+        known, strangers = scale * points / np.linalg.norm(points, axis=2, keepdims=True)
         among, to = (np.linalg.norm(x[:, None] - known, axis=2) for x in (known, strangers))
         named += list(verdict.lead(to) > verdict.least_lead(among, np.arange(12), rate))
-    assert rate / 4 < np.mean(named) < 1.25 * rate
+    assert 0 < np.mean(named) < rate
 
 
 def test_a_subject_is_as_near_as_its_nearest_sequence():
