@@ -1,5 +1,7 @@
-# The first of these that runs. Everything works on 3.15, but the tests of ONNX need 3.14.
-PYTHON ?= $(shell for p in python3.14 python3.15 python3; do $$p -c "" 2>/dev/null && echo $$p && break; done)
+# The first of these that runs. Everything works on 3.15, but the tests of ONNX need 3.14. They are looked for outside
+# this folder, where .python-version would make pyenv hide all but 3.14.
+PYTHONS ?= python3.14 python3.15 python3
+PYTHON ?= $(shell cd /; for p in $(PYTHONS); do $$p -c 'import sys; print(sys.executable)' 2>/dev/null && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
 
@@ -19,11 +21,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 $(VENV)/.base: requirements.txt
-	@$(or $(PYTHON),python3) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("GaitSet needs Python 3.14 or later, and this is %d.%d. Install it, or name it: make PYTHON=/path/to/python3.14" % sys.version_info[:2])'
-	$(PYTHON) -m venv --clear $(VENV)
-	$(BIN)/python -m pip install -q -r requirements.txt
+	@"$(or $(PYTHON),python3)" -c 'import sys; sys.version_info >= (3, 14) or sys.exit("GaitSet needs Python 3.14 or later, and this is %d.%d. Install it, or name it: make PYTHON=/path/to/python3.14" % sys.version_info[:2])'
+	"$(PYTHON)" -m venv --clear $(VENV)
+	$(BIN)/python -m pip install -q --no-compile -r requirements.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base pyproject.toml
-	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[dev]"
 	touch $@

@@ -21,7 +21,8 @@ class ConvThenMax(torch.autograd.Function):
         image = y.permute(0, 2, 3, 1).reshape(1, frames, -1, outputs).permute(0, 3, 1, 2)  # a row for each frame
         peaks, where = F.max_pool2d_with_indices(image, (frames, 1))
         ctx.save_for_backward(x, weight, where[0, :, 0].int())  # (outputs, pixels): frame × pixels + pixel
-        return peaks.unflatten(3, (height, width))[:, :, 0]
+        maps: Tensor = peaks.unflatten(3, (height, width))[:, :, 0]
+        return maps
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:

@@ -82,4 +82,4 @@ class Motion(StripNetwork):
             return embeddings
         weights = features.new_ones(ROWS, 1)
         weights[TORSO] = 0.6
-        return (embeddings.unflatten(1, (-1, ROWS, self.dim)) * weights).flatten(1)
+        return (embeddings.view(len(embeddings), -1, ROWS, self.dim) * weights).flatten(1)
