@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -80,11 +79,10 @@ class Recognizer:
     ) -> None:
         require(isinstance(checkpoint, str | Path), f"checkpoint must be a path or a name, not {checkpoint!r}.")
         require(type(workers) is int and workers >= 0, f"workers must be a whole number from 0 up, not {workers!r}.")
-        self.arguments = (distance, precision, workers, settings)
         given = {"model.precision": precision} | ({} if distance is None else {"model.distance": distance})
         conf = config.load(None, (settings or {}) | given)
-        self.path, self.workers = model.checkpoint.locate(checkpoint), workers
-        loaded = pipeline.load(self.path)
+        self.workers = workers
+        loaded = pipeline.load(checkpoint)
         self.weights = loaded["fingerprint"]
         self.recipe = data_loader.align.Recipe.of(conf["data"])
         self.recipe = self.recipe._replace(height=loaded.get("resolution", self.recipe.height))
@@ -143,21 +141,13 @@ class Recognizer:
             return source
         return Gallery.load(str(source)) if is_saved(source) else self.embed(source)
 
-    @cached_property
-    def _earlier(self) -> Recognizer:
-        return Recognizer("fast", *self.arguments)
-
-    def _open(self, source: GallerySource) -> tuple[Recognizer, Gallery]:
-        """A gallery, and the recognizer that has its weights."""
-        source = self.gallery(source)
-        if source.mirrored is None:
+    def _open(self, source: GallerySource) -> Gallery:
+        gallery = self.gallery(source)
+        if gallery.weights != self.weights:
+            raise model.ModelError("The gallery was embedded with other weights. Embed it again with this checkpoint.")
+        if gallery.mirrored is None:
             print("This gallery matches only people who walk its way. Embed it again to match either.", file=sys.stderr)
-        if source.weights == self.weights:
-            return self, source
-        if self.path == model.checkpoint.locate("pretrained") and source.weights == self._earlier.weights:
-            print("This gallery was made with the weights now called `fast`, so those are used.", file=sys.stderr)
-            return self._earlier, source
-        raise model.ModelError("The gallery was embedded with other weights. Embed it again with this checkpoint.")
+        return gallery
 
     def _distances(self, probes: Gallery, rows: NDArray[np.intp], gallery: Gallery) -> NDArray[np.floating]:
         """From those `rows` to each of the gallery's subjects, in the order of their names."""
@@ -186,20 +176,20 @@ class Recognizer:
             isinstance(false_accepts, Real) and 0 < false_accepts <= 0.5,
             "false_accepts must be above 0 and at most 0.5.",
         )
-        owner, gallery = self._open(gallery)
+        gallery = self._open(gallery)
         require(bool(gallery.names), "The gallery is empty. Enroll somebody first.")
-        probes, doubts = owner._embed(probe, (lambda _: inputs.name_of(probe)) if merge else None, like=gallery)
+        probes, doubts = self._embed(probe, (lambda _: inputs.name_of(probe)) if merge else None, like=gallery)
         subjects, owners = np.unique(gallery.subjects, return_inverse=True)
         if len(subjects) == 1 < len(owners):
             print(f"The gallery has one subject, {subjects[0]}. Its first folders should be people.", file=sys.stderr)
-        distances = owner._distances(probes, np.arange(len(probes.names)), gallery)  # (probes, subjects)
+        distances = self._distances(probes, np.arange(len(probes.names)), gallery)  # (probes, subjects)
 
         verdict = model.evaluation.verdict
         if threshold < np.inf:
             known = distances.min(1) <= threshold
         elif len(subjects) >= verdict.FEWEST_SUBJECTS:
             rows = owners.argsort(kind="stable")[:: 1 + len(owners) // CALIBRATION]
-            least = verdict.least_lead(owner._distances(gallery, rows, gallery), owners[rows], false_accepts)
+            least = verdict.least_lead(self._distances(gallery, rows, gallery), owners[rows], false_accepts)
             known = verdict.lead(distances) > least
         else:
             known = np.zeros(len(distances), bool)
@@ -250,8 +240,8 @@ class Recognizer:
         require(subject is not None or isinstance(source, str | PathLike | dict), "Say which subject the masks show.")
         path = data_loader.files.Output(Path(gallery), "gallery").path
         with data_loader.gallery.changing(path):
-            owner, old = self._open(path) if data_loader.gallery.has_content(path) else (self, None)
-            new = owner._entries(source, None, old)
+            old = self._open(path) if data_loader.gallery.has_content(path) else None
+            new = self._entries(source, None, old)
             if subject:
                 new = new._replace(names=[f"{subject}/{name}" for name in new.names])
             new = old.joined(new) if old else new

@@ -15,8 +15,8 @@ from . import ModelError, Settings, foreign, network
 from .network.strips import StripNetwork
 
 FORMAT, VERSION = "gaitset-checkpoint", 3
-WORK = Path(__file__).parent.parent / "work"
-SHIPPED = {"pretrained": WORK / "pretrained.pt", "fast": WORK / "pretrained.pt"}
+WEIGHTS = Path(__file__).parent.parent / "work" / "pretrained.pt"
+SHIPPED = {"pretrained": WEIGHTS, "fast": WEIGHTS}  # the best that we have, and those of release 0.2
 
 type Subject = tuple[str, str, str]  # its data set, its name, and the digests of its sequences
 

@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import config
 import model
 import pipeline
+from data_loader import walkers
 from infer import Recognizer
 
 
@@ -129,3 +130,18 @@ def test_bad_checkpoints_are_named(damage, checkpoints, tiny, tmp_path):
         torch.save({"other": [1], "newer": good | {"version": 4}, "code": Bomb(tmp_path / "ran")}[damage], path)
     assert str(path) in refusal("test", "--checkpoint", path, *tiny)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_shipped_weights_are_the_fast_presets():
+    found, wanted = pipeline.load("pretrained"), config.load("fast")["model"]
+    assert found["iteration"] == wanted["total_iter"]
+    assert {k for k, v in found["settings"].items() if v != wanted[k]} == {"num_workers", "processes"}
+    assert [int(subject) for _, subject, _ in found["seen"]] == list(range(1, 75))
+    assert sum(len(digests.split()) for _, _, digests in found["seen"]) > 8000
+
+
+@pytest.mark.parametrize("name", ["pretrained", "fast"])
+def test_the_shipped_weights_embedding_of_a_rendered_walker(name):
+    gallery = Recognizer(name).embed(np.array(walkers.render(1, "nm-01", 54, 24)))
+    assert gallery.weights.startswith("d5c822129ee6")
+    assert gallery.embeddings[0, ::400].tolist() == pytest.approx([0.148, 0.045, 0.034, 0.043, 0.035, -0.103], abs=2e-3)

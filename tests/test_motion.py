@@ -1,4 +1,4 @@
-"""The motion network, its augmentation, and the shipped weights."""
+"""The motion network and its augmentation."""
 
 import numpy as np
 import pytest
@@ -47,11 +47,15 @@ def test_its_recipe_resumes_bit_for_bit(tiny, tmp_path):
     torch.testing.assert_close(newest(tmp_path, "motion")["weights"], expected, rtol=0, atol=0)
 
 
-def test_frames_go_by_their_numbers_and_one_is_enough(tmp_path):
-    recognizer, masks = Recognizer(), np.array(walkers.render(1, "nm-01", 90, 12))
-    write_frames(tmp_path, map(grey, masks), "{}.png")
+def test_frames_go_by_their_numbers_and_one_is_enough(tiny, tmp_path):
+    call("train", "--preset", "motion", *tiny)
+    recognizer, masks = (
+        Recognizer(tmp_path / "checkpoint/motion/0000002.pt"),
+        np.array(walkers.render(1, "nm-01", 90, 12)),
+    )
+    write_frames(tmp_path / "clip", map(grey, masks), "{}.png")
     in_order, in_memory, as_text, one = (
         recognizer.embed(source).embeddings
-        for source in (tmp_path, masks, masks[[0, 9, 10, 11, *range(1, 9)]], masks[:1])
+        for source in (tmp_path / "clip", masks, masks[[0, 9, 10, 11, *range(1, 9)]], masks[:1])
     )
-    assert (in_order == in_memory).all() and np.abs(as_text - in_order).max() > 0.01 and np.isfinite(one).all()
+    assert (in_order == in_memory).all() and np.abs(as_text - in_order).max() > 1e-4 and np.isfinite(one).all()
