@@ -121,7 +121,7 @@ def main() -> None:
     for command, parser in parsers.items():
         parser.set_defaults(command=command)
 
-    sources = "a folder of frames, a tree of them, an archive or a store"
+    sources = "a video, a folder of frames, a tree of them, an archive or a store"
     for command in (embed, enroll, show):
         parsers[command].add_argument("input", metavar="INPUT", help=sources)
     for command, suffix in ((embed, "npz"), (show, "png"), (export, "onnx")):

@@ -8,6 +8,7 @@ from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .align import Pixels, Recipe, align, fit, width_at
 from .cleaning import LEVEL, Cleaner
@@ -27,6 +28,8 @@ class Decoded(NamedTuple):
     height: float = 0  # the raw figure's usual height, in pixels
     cut: float = 0  # the share of raw frames whose edge cuts the figure
     places: list[int] = []  # of `frames` among the raw ones
+    warnings: list[str] = []  # about a video
+    outlines: dict[int, NDArray[np.int16]] = {}  # of a video's walker, by place: (points, 2)
 
 
 def is_inverted(figure: Figure) -> bool:
@@ -138,6 +141,10 @@ def decode_frames(raw: Frames, recipe: Recipe) -> Decoded:
 
 
 def decode(clip: Clip, recipe: Recipe) -> Decoded:
+    if clip.is_video:
+        from . import video
+
+        return video.decode(clip, recipe)
     if clip.aligned:
         recipe = recipe._replace(aligned=True)
     if (stack := stack_of(clip)) is None:
@@ -150,3 +157,12 @@ def decode(clip: Clip, recipe: Recipe) -> Decoded:
         if on_black and middle.pixels.max() > 64 and is_aligned(middle, recipe.height):
             return Decoded(np.ascontiguousarray(fit(pixels, recipe.height)), [], places=list(range(len(stack))))
     return decode_frames(frames_of(clip.files[0][0], stack), recipe)
+
+
+def preview(clip: Clip, decoded: Decoded, private: bool = False) -> Frames:
+    """The raw frames, for a contact sheet. A `private` one shows nothing of a video but its masks."""
+    if clip.is_video:
+        from . import video
+
+        return video.overlays(clip, decoded, private)
+    return raw_frames(clip)

@@ -15,8 +15,8 @@ from ..files import DataError
 from ..store import Store, is_store
 from .align import Recipe, fit
 from .arrays import MAX_FRAMES, as_stack
-from .decode import Decoded, decode, decode_frames
-from .frames import Frames, frames_of, raw_frames
+from .decode import Decoded, decode, decode_frames, preview
+from .frames import Frames, frames_of
 from .layouts import name_by
 from .pretreat import refuse_photographs
 from .sources import Clip, is_list, scan
@@ -73,11 +73,11 @@ def on_disk(root: Path, recipe: Recipe, workers: int) -> Iterator[Named]:
         parts = clip.parts or (name_of(root),)
         if recipe.layout and (fields := name_by(recipe.layout, parts)) and fields[0] != parts[0]:
             parts = (fields[0], *parts)  # a name starts with its subject
-        yield "/".join(parts), decoded, partial(raw_frames, clip)
+        yield "/".join(parts), decoded, partial(preview, clip, decoded)
 
 
 def read(source: Source, recipe: Recipe, workers: int = 1) -> Iterator[Named]:
-    """A path is one sequence, a tree of them, an archive or a store. Each is named by its path there."""
+    """A path is one sequence or video, a tree of them, an archive or a store. Each is named by its path there."""
     sequences: Iterable[Named]
     if isinstance(source, str | PathLike):
         sequences = on_disk(Path(source), recipe, workers)
@@ -90,6 +90,7 @@ def read(source: Source, recipe: Recipe, workers: int = 1) -> Iterator[Named]:
             counts = f"kept {len(decoded.frames)} frames, skipped {reasons.total()}"
             print(f"{name}: {counts} ({', '.join(sorted(reasons)) or 'it has none'})", file=sys.stderr)
         if not len(decoded.frames):
+            print(*(f"{name}: {warning}\n" for warning in decoded.warnings), sep="", end="", file=sys.stderr)
             refuse_photographs(name, 0, reasons)
         yield name, decoded, raw
 
@@ -99,7 +100,8 @@ def merged(parts: list[Decoded]) -> Decoded:
     starts = np.cumsum([0, *(len(part.frames) for part in parts[:-1])]).tolist()
     breaks = [start + at for start, part in zip(starts, parts, strict=True) for at in (0, *part.breaks)]
     height, cut = np.median([(part.height, part.cut) for part in parts], axis=0)
-    return Decoded(np.concatenate([part.frames for part in parts]), breaks[1:], height=height, cut=cut)
+    frames, warnings = np.concatenate([part.frames for part in parts]), [x for part in parts for x in part.warnings]
+    return Decoded(frames, breaks[1:], height=height, cut=cut, warnings=warnings)
 
 
 def motion(decoded: Decoded) -> float:
@@ -117,4 +119,4 @@ def doubts(decoded: Decoded) -> list[str]:
         f"the figure is cut off by the edge in {decoded.cut:.0%} of the frames": decoded.cut > MOST_CUT,
         f"the figure is too small: {decoded.height:.0f} pixels high": 0 < decoded.height < LEAST_HEIGHT,
     }
-    return [doubt for doubt, holds in checks.items() if holds]
+    return decoded.warnings + [doubt for doubt, holds in checks.items() if holds]

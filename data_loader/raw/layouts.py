@@ -67,6 +67,10 @@ def named_clips(root: Path, layout: str | None = None) -> Iterator[tuple[Name | 
             yield None, clip
         elif layout:
             yield name_by(layout, clip.parts), clip
+        elif clip.is_video and (found := re.fullmatch(r"(\d{3})-([a-z]{2}-\d\d)-(\d{3})", folder)):  # CASIA-B's own
+            yield (found[1], found[2], found[3]), clip
+        elif clip.is_video and len(clip.parts) == 2:
+            yield (parent, folder, UNNAMED), clip
         elif found := re.fullmatch(r"silhouette_(\d{3})-(\d\d)", parent, re.IGNORECASE):  # OU-MVLP
             yield (folder, found[2], found[1]), clip
         elif (found := re.fullmatch(r"seq(0[01])", parent, re.IGNORECASE)) and re.fullmatch(r"[0-9]{7}", folder):

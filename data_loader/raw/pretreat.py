@@ -12,8 +12,8 @@ from ..files import DataError, atomic, locked
 from ..store import HELP, Index, Name, Sequence, is_store
 from . import sheet
 from .align import Recipe
-from .decode import Decoded, decode
-from .frames import Frames, raw_frames
+from .decode import Decoded, decode, preview
+from .frames import Frames
 from .images import PHOTOGRAPH, UNREADABLE
 from .layouts import named_clips
 from .sources import Clip
@@ -70,6 +70,7 @@ class Pretreatment:
         self.skipped: Counter[str] = Counter()  # frames, by reason
         self.counts: Counter[str] = Counter()  # sequences, by what became of them
         self.log: list[str] = []
+        self.warnings: list[str] = []
         self.shown: dict[str, tuple[str, Frames, Decoded]] = {}  # one sequence for each of the first subjects
 
     def keep(self, sequence: Sequence, origin: str) -> None:
@@ -108,11 +109,12 @@ class Pretreatment:
         with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", delay=0.5) as bar:
             for (name, stamp, clip), decoded in ordered_map(partial(decode_job, recipe=self.recipe), jobs(), workers):
                 self.log += [f"{clip.origin}/{file}: {reason}" for file, reason in decoded.skipped]
+                self.warnings += [f"Warning: {clip.origin}: {warning}" for warning in decoded.warnings]
                 reasons = dict(Counter(reason for _, reason in decoded.skipped))
                 self.keep(writer.add(name, stamp, decoded.frames, decoded.breaks, reasons), clip.origin)
                 self.counts[f"read as {decoded.read_as}" if len(decoded.frames) else "with no usable frame"] += 1
                 if len(self.shown) < sheet.ROWS and name[0] not in self.shown:
-                    self.shown[name[0]] = ("/".join(name), raw_frames(clip), decoded)
+                    self.shown[name[0]] = ("/".join(name), preview(clip, decoded, private=True), decoded)
                 bar.set_postfix_str(f"{self.frames:,} frames", refresh=False)
             bar.update(1 - bar.n)
 
@@ -122,7 +124,7 @@ class Pretreatment:
             harm.insert(0, f"{self.folder} is left as it was, because")
             harm.append("Bring the files back, choose another --output_path or, if you mean it, pass --prune.")
         if not self.frames:
-            reasons = "".join(f" {count} images were {reason}." for reason, count in self.skipped.items())
+            reasons = "".join(f" {count} frames were left out: {reason}." for reason, count in self.skipped.items())
             mend = " Make data.layout fit the folders." if self.skipped[self.misfit] else ""
             harm.insert(0, f"Found no silhouettes under {self.root}.{reasons}{mend}")
         if harm:
@@ -155,6 +157,7 @@ class Pretreatment:
         lines.append("  If those names are wrong, set data.layout.")
         lines += [f"Skipped {count:,} frames: {reason}" for reason, count in self.skipped.items() if count]
         lines += [f"Sequences {what}: {count:,}" for what, count in self.counts.items() if count]
+        lines += self.warnings
         if self.shown:
             lines.append(f"Look at {self.folder / SHEET}. data.aligned and data.inverted overrule how frames are read.")
         return "\n".join(lines)

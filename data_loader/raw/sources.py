@@ -7,7 +7,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +21,7 @@ MAX_HELD = 2**31  # bytes that one archive may hold in memory: an inner archive,
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".pbm", ".pgm", ".ppm", ".webp")
 FRAMES = (*IMAGES, ".npy", ".pkl")
+VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".3gp")
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 LITTER |= {"folder.jpg", "thumbs.db", "desktop.ini"}
 COPY = re.compile(r"( - Copy| copy( [0-9]+)?| \(copy\))?( \([0-9]+\))?$")  # as file managers name them
@@ -29,7 +30,7 @@ type File = tuple[str, bytes | str]  # its name, and its bytes or its path
 
 
 class Clip(NamedTuple):
-    """The files of one folder."""
+    """The files of one folder, or one video."""
 
     parts: tuple[str, ...]  # the folder's path under the input; an archive counts as a folder
     origin: str  # the same, for messages
@@ -37,6 +38,10 @@ class Clip(NamedTuple):
     progress: float = 0  # how much of the input is behind
     aligned: bool = False  # by its data set's makers
     stray: bool = False  # a few images beside the folders of sequences, or in a folder inside one
+
+    @property
+    def is_video(self) -> bool:
+        return is_video(self.files[0][0])
 
     def stamp(self, *more: str) -> str:
         """Changes whenever a file is added, changed or removed."""
@@ -47,7 +52,7 @@ class Clip(NamedTuple):
             else:
                 status = os.stat(source)
                 marks.append(f"{name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-                check_size(source, status.st_size)
+                check_size(source, 0 if self.is_video else status.st_size)  # which is read as a stream
         return hashlib.sha1("/".join(marks).encode(errors="replace")).hexdigest()[:16]
 
 
@@ -63,17 +68,29 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith(archives.SUFFIXES)
 
 
+def is_video(name: str) -> bool:
+    return name.lower().endswith(VIDEOS)
+
+
+def videos_among(names: Collection[str]) -> list[str]:
+    """Of all that one folder holds. Masks beside a video, or in a folder of its name, are taken in its place."""
+    videos = [name for name in names if is_video(name) and as_folder(name) not in names]
+    if not videos or any(name.lower().endswith((".npy", ".pkl")) for name in names):
+        return []
+    return videos if sum(name.lower().endswith(IMAGES) for name in names) < 10 * len(videos) else []
+
+
 def split_path(name: str) -> tuple[str, ...]:
     return tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
 def as_folder(name: str) -> str:
-    suffix = next((s for s in archives.SUFFIXES if name.lower().endswith(s)), "")
+    suffix = next((s for s in (*archives.SUFFIXES, *VIDEOS) if name.lower().endswith(s)), "")
     return name[: len(name) - len(suffix)]
 
 
 def check_size(name: str, size: int) -> None:
-    limit = MAX_HELD if is_archive(name) else MAX_FILE
+    limit = MAX_HELD if is_archive(name) or is_video(name) else MAX_FILE
     if size > limit:
         raise DataError(f"{name} is past the limit of {limit >> 20} MB for one file.")
 
@@ -120,7 +137,9 @@ def strays_among(counts: dict[tuple[str, ...], int]) -> set[tuple[str, ...]]:
 def in_archive(file: IO[bytes], origin: str, parts: tuple[str, ...], depth: int) -> Iterator[Clip]:
     def wanted(name: str, size: int) -> bool:
         path = split_path(name)
-        if any(map(is_litter, path)) or not (name.lower().endswith(FRAMES) or is_archive(name) or is_list(path[-1])):
+        if any(map(is_litter, path)) or not (
+            name.lower().endswith(FRAMES + VIDEOS + archives.SUFFIXES) or is_list(path[-1])
+        ):
             return False
         check_size(f"{origin}/{name}", size)
         return True
@@ -131,7 +150,13 @@ def in_archive(file: IO[bytes], origin: str, parts: tuple[str, ...], depth: int)
     with parsing(DataError(f"{origin} is damaged or incomplete, or the password is wrong if it has one.")):
         names, contents = archives.read(origin, file, wanted)
         counts = Counter(split_path(name)[:-1] for name in names if name.lower().endswith(FRAMES))
-        strays = strays_among(counts | Counter({split_path(name): MAX_FRAMES for name in names if is_archive(name)}))
+        holds: dict[tuple[str, ...], set[str]] = {}
+        for path in map(split_path, names if any(map(is_video, names)) else []):
+            for level, part in enumerate(path):
+                holds.setdefault(path[:level], set()).add(part)
+        videos = {(*folder, name) for folder, own in holds.items() for name in videos_among(own)}
+        whole = [*videos, *(split_path(name) for name in names if is_archive(name))]
+        strays = strays_among(counts | Counter(dict.fromkeys(whole, MAX_FRAMES)))
         # Compressing a folder puts that folder inside an archive of its name. The two are one level.
         top = int({split_path(name)[0] for name in names} == {as_folder(split_path(origin)[-1])})
         for folder, count in counts.items():
@@ -145,6 +170,11 @@ def in_archive(file: IO[bytes], origin: str, parts: tuple[str, ...], depth: int)
                 inner = (*parts, *folder[top:], as_folder(last))
                 for clip in in_archive(io.BytesIO(data), f"{origin}/{name}", inner, depth + 1):
                     yield clip._replace(progress=(i + clip.progress) / len(names))
+            elif is_video(last):
+                if (*folder, last) in videos:
+                    yield Clip(
+                        (*parts, *folder[top:], as_folder(last)), f"{origin}/{name}", [(last, data)], i / len(names)
+                    )
             elif is_list(last):
                 yield Clip((*parts, *folder), f"{origin}/{name}", [(last, data)], i / len(names))
             else:
@@ -176,7 +206,7 @@ def in_folder(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Ite
     folders, files = listing(folder)
     for name in filter(is_list, files):
         yield Clip(parts, os.path.join(folder, name), [(name, Path(folder, name).read_bytes())])
-    inner = sorted([*folders, *filter(is_archive, files)], key=natural)
+    inner = sorted([*folders, *filter(is_archive, files), *videos_among({*files, *folders})], key=natural)
     clips = (
         clip._replace(progress=(i + clip.progress) / len(inner))
         for i, name in enumerate(inner)
@@ -185,7 +215,9 @@ def in_folder(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Ite
     frames: list[File] = [(name, os.path.join(folder, name)) for name in files if name.lower().endswith(FRAMES)]
     if frames:  # as in strays_among, but looking no further ahead than it must
         ahead: list[Clip] = []
-        while (below := sum(len(clip.files) for clip in ahead)) < len(frames) and (clip := next(clips, None)):
+        while (below := sum(10 if c.is_video else len(c.files) for c in ahead)) < len(frames) and (
+            clip := next(clips, None)
+        ):
             ahead.append(clip)
         stray = below >= len(frames)
         yield clip_of(parts, folder, frames, 0 if stray else 1, stray)
@@ -200,7 +232,11 @@ def scan(path: str, parts: tuple[str, ...] = (), above: frozenset[str] = frozens
     elif is_archive(path):
         with open(path, "rb") as file:
             yield from in_archive(file, path, parts, 1)
+    elif is_video(path):
+        parts = tuple(unicodedata.normalize("NFC", part) for part in parts)
+        yield Clip(parts, path, [(os.path.basename(path), path)], 1)
     elif path.lower().endswith(FRAMES):
         yield clip_of(parts, os.path.dirname(path) or ".", [(os.path.basename(path), path)], 1)
     else:
-        raise DataError(f"{path} is not a folder, an image, an array or an archive ({', '.join(archives.SUFFIXES)}).")
+        kinds = ", ".join(archives.SUFFIXES + VIDEOS)
+        raise DataError(f"{path} is not a folder, an image, an array, or an archive or a video ({kinds}).")
