@@ -72,7 +72,7 @@ conf, KEYS = keys.declare({
         "frame_steps": several((), whole(1, 1)),  # frame_num doubles at each of these steps
         "with_replacement": flag(True),  # False repeats a sequence or a frame only where there are too few
         "augment": flag(False),  # widen a band of the torso in 40% of the sets, like a coat
-        "distort": flag(False),  # give sets hanging coats, patches, a lean, and other frame rates
+        "retime": flag(False),  # stretch the windows of 25% of the sets, as other frame rates would
         "hard_or_full_trip": one_of("full", "hard"),  # the batch-all or the batch-hard triplet loss
         "margin": from_zero(0.2),  # the triplet loss's
         "triplet_weight": positive(1.0),  # beside the neck's cross-entropy, whose weight is 1
@@ -160,11 +160,11 @@ preset("casia-siamese", data={"train_on": tuple(f"nm-0{i}" for i in range(1, 7))
 preset("fast", data={"pid_num": 74}, stride=2, mgp=False, pyramid=False, hidden_dim=128, batch_norm=True, neck=True,
        distance="strip", batch_size=(8, 8), frame_num=4, frame_steps=(4000, 6200, 7100), with_replacement=False,
        augment=True, optimizer="soap", lr=4e-3, weight_decay=0.1, schedule="linear", total_iter=7200)
-preset("motion", "fast", network="motion", stride=1, hidden_dim=96, batch_size=(16, 4), augment=False, distort=True,
-       dropout=0.1, triplet_weight=0.3, lr=6e-3, frame_steps=(6300, 7650, 7865), total_iter=7900)
-preset("motion-short", "motion", channels=(32, 64, 96), lr=8e-3, frame_steps=(2600, 3100, 3175), total_iter=3200)
+preset("motion", "fast", network="motion", stride=1, channels=(48, 64, 96), hidden_dim=64, retime=True, lr=6e-3,
+       weight_decay=0.4, frame_steps=(1300, 2250, 2840), total_iter=2900)
+preset("motion-short", "motion", frame_steps=(550, 900, 1080), total_iter=1100)
 preset("finetune", start_from="pretrained", distance="strip", batch_size=(4, 4), frame_num=16, with_replacement=False,
-       distort=True, triplet_weight=0.3, lr=2e-4, schedule="linear", total_iter=200)
+       augment=True, retime=True, lr=2e-4, schedule="linear", total_iter=200)
 preset("short", batch_size=(8, 4), frame_num=8, with_replacement=False, lr=1e-3, ce_lr=1e-3, schedule="linear",
        total_iter=500)
 preset("demo", "short", {"dataset": "synthetic", "walkers": 36, "pid_num": 24}, channels=(16, 32, 64), hidden_dim=64,

@@ -49,6 +49,17 @@ def on_raw(raw: Path, work: Path, large: bool) -> Commands:
         yield "infer.py export", ["infer.py", "export", "--output", work / "a.onnx", *SHIPPED]
 
 
+def on_video(video: Path, work: Path, large: bool) -> Commands:
+    """One video, or four copies of it."""
+    for subject in range(4 if large else 1):
+        (work / f"people/{subject}").mkdir(parents=True)
+        shutil.copy(video, work / f"people/{subject}")
+    yield "pretreatment.py, videos", ["pretreatment.py", "--input_path", work / "people", "--output_path", work / "s"]
+    yield "infer.py embed, videos", ["infer.py", "embed", work / "people", "--output", work / "a.npz", *SHIPPED]
+    yield "infer.py identify, a video", ["infer.py", "identify", video, "--gallery", work / "a.npz", *SHIPPED]
+    yield "infer.py show, a video", ["infer.py", "show", video, "--output", work / "a.png"]
+
+
 def on_store(store: Path, work: Path, large: bool) -> Commands:
     """Two steps on 8×4 sets of 8 frames or 8×16 of 30; tests on 2 subjects or 10."""
     tested = [f"{i:03d}" for i in range(75, 85 if large else 77)]
@@ -78,9 +89,10 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--store", type=Path, help="all of CASIA-B")
     options.add_argument("--raw", type=Path, help="raw PNGs in subject/condition/view")
+    options.add_argument("--video", type=Path, help="of one walker")
     options.add_argument("--size", choices=("small", "large"), default="small")
     args = options.parse_args()
-    for commands, source in ((on_raw, args.raw), (on_store, args.store)):
+    for commands, source in ((on_raw, args.raw), (on_video, args.video), (on_store, args.store)):
         with tempfile.TemporaryDirectory() as work:
             for name, words in commands(source.resolve(), Path(work), args.size == "large") if source else ():
                 print(f"| {name} | {python(*words):.1f} s |", flush=True)

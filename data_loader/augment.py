@@ -4,14 +4,12 @@ import numpy as np
 
 from .raw.align import Pixels
 
-TEMPOS = (0.5, 1, 1, 1.5, 2)  # by which `distort` stretches a window, as other frame rates would
+TEMPOS = (0.5, 1.5, 2)  # by which other frame rates stretch a window
 
 
-def spread(band: Pixels, steps: int, axis: int = -1, forwards: bool = True) -> None:
-    """Grow the figure along one axis, in place."""
-    band = np.moveaxis(band, axis, 0)[:: 1 if forwards else -1]
-    for _ in range(steps):
-        band[1:] = np.maximum(band[1:], band[:-1])
+def retime(sets: int, rng: np.random.Generator) -> list[float]:
+    """A tempo for each set. One in four is not 1."""
+    return [float(rng.choice(TEMPOS)) if rng.random() < 0.25 else 1 for _ in range(sets)]
 
 
 def augment(frames: Pixels, rng: np.random.Generator) -> Pixels:
@@ -21,27 +19,7 @@ def augment(frames: Pixels, rng: np.random.Generator) -> Pixels:
     frames, scale = frames.copy(), frames.shape[-2] // 64
     top = rng.integers(8, 24)
     band = frames[..., scale * top : scale * rng.integers(top + 10, 50), :]
-    steps = scale * int(rng.integers(1, 3))
-    spread(band, steps)
-    spread(band, steps, forwards=False)
-    return frames
-
-
-def distort(frames: Pixels, rng: np.random.Generator) -> Pixels:
-    """A coat that hangs, a patch that hides or adds, and a camera that leans."""
-    frames, scale = frames.copy(), frames.shape[-2] // 64
-    if rng.random() < 0.5:
-        top, bottom, right, left, down = scale * rng.integers([9, 32, 0, 0, 0], [14, 48, 3, 3, 6])
-        coat = frames[..., top:bottom, :]
-        spread(coat, right)
-        spread(coat, left, forwards=False)
-        spread(coat, down, axis=-2)
-    if rng.random() < 0.3:
-        top, left, height, width = scale * rng.integers([10, 6, 6, 5], [40, 30, 16, 12])
-        frames[..., top : top + height, left : left + width] = 255 * rng.integers(2)
-    if rng.random() < 0.5:
-        rows = np.arange(64 * scale) - 32 * scale
-        shifts = np.rint(rows * rng.uniform(-0.08, 0.08) + scale * rng.uniform(-1, 1)).astype(int)
-        for shift in np.unique(shifts):
-            frames[..., shifts == shift, :] = np.roll(frames[..., shifts == shift, :], shift, -1)
+    for _ in range(scale * int(rng.integers(1, 3))):
+        band[..., 1:] = np.maximum(band[..., 1:], band[..., :-1])
+        band[..., :-1] = np.maximum(band[..., :-1], band[..., 1:])
     return frames

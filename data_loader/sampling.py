@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .augment import TEMPOS, augment, distort
+from .augment import augment, retime
 from .files import DataError, Settings
 from .raw.align import Pixels
 from .store import Sequence, Store
@@ -91,14 +91,13 @@ class Sampler:
         """Every process draws the same batch, and reads its `share`."""
         rng = np.random.default_rng([self.settings["seed"], step])
         labels, sequences = zip(*self.sequences(rng, stage), strict=True)
-        tempos = rng.choice(TEMPOS, len(labels)) if self.settings["distort"] else np.ones(len(labels))
+        tempos = retime(len(labels), rng) if self.settings["retime"] else [1.0] * len(labels)
         picks = [members(s.length, s.breaks, self.wants, tempo) for s, tempo in zip(sequences, tempos, strict=True)]
         doublings = sum(step >= at for at in self.settings["frame_steps"])
         if count := self.settings["frame_num"] * 2**doublings:
             picks = [rows[self.choose(rng, len(rows), count)] for rows in picks]
         sets = [self.store.read(s)[rows] for s, rows in zip(sequences[share], picks[share], strict=True)]
-        for key, change in (("augment", augment), ("distort", distort)):
-            if self.settings[key]:
-                seeds = rng.integers(2**63, size=len(labels))[share]
-                sets = [change(frames, np.random.default_rng(seed)) for frames, seed in zip(sets, seeds, strict=True)]
+        if self.settings["augment"]:
+            seeds = rng.integers(2**63, size=len(labels))[share]
+            sets = [augment(frames, np.random.default_rng(seed)) for frames, seed in zip(sets, seeds, strict=True)]
         return Batch(np.concatenate(sets), [len(frames) for frames in sets], np.array(labels))

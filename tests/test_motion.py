@@ -1,7 +1,6 @@
 """The motion network and its augmentation."""
 
 import numpy as np
-import pytest
 import torch
 from helpers import call, make_net, newest, noise, write_frames
 from test_cleaning import grey
@@ -11,30 +10,35 @@ from data_loader import augment, walkers
 from infer import Recognizer
 
 
-def test_it_sees_a_frame_and_its_two_differences():
+def test_its_streams_see_a_frame_alone_or_with_its_two_differences():
     net, frames, seen = make_net(network="motion"), noise(2, 3).float(), []
-    net.stem.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0] * 255))
     larger = frames.repeat_interleave(2, 2).repeat_interleave(2, 3)
     torch.testing.assert_close(net(larger, [2]), net(frames, [2]))
+    for stream in net.streams:
+        stream.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mT * 255))
+    net(frames, [2])
     now, before, after = frames[..., 2:42].unbind(1)
-    torch.testing.assert_close(seen[1], torch.stack([now, before - now, after - now], 1), atol=1e-4, rtol=0)
+    window = torch.stack([now, before - now, after - now], 1)
+    torch.testing.assert_close(seen, [window[:, :1], window, window], atol=1e-4, rtol=0)
 
 
-def test_each_row_has_weights_of_its_own_and_the_torso_counts_for_less():
-    net, x = make_net(network="motion", neck=True).eval(), torch.randn(2, 8, 16, 5)
-    expected = torch.stack([x[:, :, row].mT @ net.rows.weight[row] for row in range(16)], 1)
-    torch.testing.assert_close(net.rows(x), expected.permute(0, 3, 1, 2))
-    lengths = net.embed(net(noise(2, 3), [2])).view(32, -1).norm(dim=1)
-    assert lengths.tolist() == pytest.approx(([1] * 2 + [0.6] * 8 + [1] * 6) * 2)
+def test_each_row_has_weights_of_its_own_and_each_stream_its_reach():
+    net, x = make_net(network="motion", channels=(16, 16, 16)), torch.randn(2, 16, 5, 16)
+    rows = net.streams[0][-1]
+    expected = torch.stack([x[..., row].mT @ rows.weight[row] for row in range(16)], 3)
+    torch.testing.assert_close(rows(x), expected.transpose(1, 2))
+    frames = noise(2, 3)
+    bald = torch.cat([0 * frames[:, :, :2], frames[:, :, 2:]], 2)
+    changed = (net(frames, [2]) != net(bald, [2])).any(2).view(3, 16)
+    assert changed.sum(1).tolist() == [4, 5, 3]
 
 
-def test_distortions_are_alike_in_every_frame_and_on_every_process(store):
-    frames = np.repeat(noise(1, 1).numpy(), 6, 0).reshape(2, 3, 64, 44)
-    changed = [augment.distort(frames, np.random.default_rng(seed)) for seed in range(100)]
-    assert all((x == x[0, 0]).all() for x in changed) and 70 < sum((x != frames).any() for x in changed) < 90
-    opened, net = data_loader.Store(store), make_net(network="motion", distort=True, batch_size=(2, 2), frame_num=3)
+def test_other_tempos_are_alike_on_every_process(store):
+    tempos = augment.retime(1000, np.random.default_rng(0))
+    assert set(tempos) == {0.5, 1, 1.5, 2} and 700 < tempos.count(1) < 800
+    opened, net = data_loader.Store(store), make_net(network="motion", retime=True, batch_size=(4, 4), frame_num=3)
     sampler = data_loader.sampling.Sampler(opened, opened.sequences, (), net, net.settings)
-    assert (sampler.batch("triplet", slice(2, 4), 0).frames == sampler.batch("triplet", slice(4), 0).frames[6:]).all()
+    assert (sampler.batch("triplet", slice(2, 16), 0).frames == sampler.batch("triplet", slice(16), 0).frames[6:]).all()
     assert data_loader.sampling.members(20, [], net, tempo=2)[10].tolist() == [10, 6, 14]
 
 

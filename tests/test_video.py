@@ -133,6 +133,12 @@ def test_a_video_of_masks_needs_no_model(tmp_path, monkeypatch):
     assert len(read(path).frames) == 25 and likeness(read(path)).min() > 0.97
 
 
+def test_a_title_is_no_mask(tmp_path):
+    title = np.pad(np.full((20, 200, 3), 255, np.uint8), [(62, 62), (28, 28), (0, 0)])
+    decoded = read(film(tmp_path / "a.mp4", lambda t: title if t < 2 else walk(t - 2), 3.2))
+    assert decoded.places[0] >= 50 and likeness(decoded).min() > 0.6
+
+
 def test_every_command_takes_videos(tmp_path):
     people, one = tmp_path / "people", ("--checkpoint", "pretrained", "--worker_num", 1)
     for subject in (1, 2):

@@ -59,10 +59,12 @@ def cross_entropy(strips: Tensor, classifier: Tensor, labels: Tensor) -> tuple[T
     return loss, right / len(strips)
 
 
-def cosine_cross_entropy(directions: Tensor, classifier: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Not in the paper. Logits are 10 × the cosine to each subject's vector; the loss is the mean over strips."""
+def cosine_cross_entropy(
+    directions: Tensor, classifier: Tensor, labels: Tensor, scale: float = 10, smoothing: float = 0.1
+) -> tuple[Tensor, Tensor]:
+    """Not in the paper. Logits are `scale` × the cosine to each subject's vector; the loss is the mean over strips."""
     cosines = directions @ F.normalize(classifier, dim=1)  # (strips, sets, subjects)
-    logits = 10 * cosines.flatten(0, 1)
+    logits = scale * cosines.flatten(0, 1)
     wanted = labels.repeat(len(directions))
-    loss = F.cross_entropy(logits, wanted, label_smoothing=0.1)
+    loss = F.cross_entropy(logits, wanted, label_smoothing=smoothing)
     return loss, (logits.argmax(1) == wanted).float().mean()

@@ -9,24 +9,13 @@ from .set_pooling import SetPooling
 from .strips import StripNetwork
 
 ROWS = 16
-TORSO = slice(2, 10)  # the rows that clothes change most
+STREAMS = ((1, 3), (3, 4), (3, 2))  # for each, its `inputs` and its `reach`
 
 
-def conv(inputs: int, outputs: int, kernel: int = 3, stride: int | tuple[int, int] = 1) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+def conv(inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, int] = (1, 1)) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, ((kernel[0] - 1) // 2, (kernel[1] - 1) // 2), bias=False)
     nn.init.xavier_uniform_(layer.weight)
     return layer
-
-
-class Place(nn.Module):
-    """A bias for each channel at each place. Frames are aligned, so a place is a part of the body."""
-
-    def __init__(self, channels: int, columns: int) -> None:
-        super().__init__()
-        self.bias = nn.Parameter(torch.zeros(ROWS * columns, channels))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.bias.view(1, ROWS, -1, x.shape[1]).permute(0, 3, 1, 2).to(x.dtype)
 
 
 class RowLinear(nn.Module):
@@ -37,49 +26,48 @@ class RowLinear(nn.Module):
         self.weight = nn.Parameter(torch.randn(ROWS, inputs, outputs) / inputs**0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.einsum("nchw,hcd->ndhw", x, self.weight)
+        return torch.einsum("ncwh,hcd->ndwh", x, self.weight)
+
+
+def stream(inputs: int, reach: int, channels: tuple[int, int, int]) -> nn.Sequential:
+    """It sees a frame alone or with its differences. Only its first `reach` 3×3 kernels span rows; the rest are 3×1."""
+    a, b, c = channels
+    kernels = [(3, 3 if i < reach else 1) for i in range(4)]  # across, and down
+    layers = [
+        conv(inputs, a, (6, 6), stride=(2, 2)),
+        nn.MaxPool2d(2),  # (frames, 48, 10, 16)
+    ]
+    for layer in (
+        conv(a, b, kernels[0]),
+        conv(b, b, kernels[1]),
+        conv(b, c, kernels[2], (2, 1)),
+        conv(c, c, kernels[3]),
+    ):
+        layers += [nn.LeakyReLU(inplace=True), layer]
+    return nn.Sequential(*layers, nn.LeakyReLU(inplace=True), RowLinear(c, 2 * c))  # (frames, 192, 5, 16)
 
 
 class Motion(StripNetwork):
+    """Its streams share nothing but their input, so they make different mistakes, and a distance averages them."""
+
     window = (0, -2, 2)
+    logit_scale, smoothing = 6, 0
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        a, b, c = settings["channels"]
-        self.stem = nn.Sequential(conv(3, a, 6, stride=2), nn.LeakyReLU(inplace=True), conv(a, a), nn.MaxPool2d(2))
-        self.blocks = nn.Sequential(Place(a, 10), nn.LeakyReLU(inplace=True))
-        for layer in (conv(a, b), conv(b, b), conv(b, c, stride=(1, 2)), conv(c, c)):
-            self.blocks.extend([layer, nn.LeakyReLU(inplace=True)])
-        self.rows = RowLinear(c, 2 * c)
-        self.maximum, self.relu, self.mean = SetPooling("max"), nn.ReLU(), SetPooling("mean")
-        self.place = Place(2 * c, 5)
-        self.add_head(2 * ROWS, 2 * c)
+        self.streams = nn.ModuleList(stream(inputs, reach, settings["channels"]) for inputs, reach in STREAMS)
+        self.maximum = SetPooling("max")
+        self.add_head(len(STREAMS) * ROWS, 2 * settings["channels"][2])
 
     def forward(self, frames: Tensor, lengths: list[int]) -> Tensor:
         x = frames / 255  # (frames, 3, H, W): frame t, t − 2 and t + 2
         if x.shape[2] != 64:
             x = F.avg_pool2d(x, x.shape[2] // 64)
-        x = x[..., 2:42]  # the outermost columns are nearly always blank
+        x = x[..., 2:42].mT  # the outermost columns are nearly always blank, and convolutions like a long last axis
         now = x[:, :1]
-        x = torch.cat([now, x[:, 1:] - now], 1)  # (frames, 3, 64, 40): the frame, and its two differences
-        layers = [
-            self.stem,  # (frames, 32, 16, 10)
-            self.blocks,  # (frames, 128, 16, 5)
-            self.rows,  # (frames, 256, 16, 5)
-            self.maximum,  # how far each feature ever goes: (sets, 256, 16, 5)
-            self.relu,
-            self.mean,  # and how much of the time it is there
-        ]
-        peaks, means = self.pool_frames(x, lengths, layers)
-        peaks = F.leaky_relu(self.place(peaks.float()))
-        maps = torch.cat([peaks, means.float()], 2).permute(0, 2, 3, 1)  # (sets, 32, 5, 256)
-        return maps.mean(2) + maps.amax(2)  # (sets, 32, 256)
-
-    def embed(self, features: Tensor) -> Tensor:
-        """The torso's strips count for less in a distance."""
-        embeddings = super().embed(features)
-        if self.reduction is not None:
-            return embeddings
-        weights = features.new_ones(ROWS, 1)
-        weights[TORSO] = 0.6
-        return (embeddings.view(len(embeddings), -1, ROWS, self.dim) * weights).flatten(1)
+        x = torch.cat([now, x[:, 1:] - now], 1)  # (frames, 3, 40, 64): the frame, and its two differences
+        peaks = []
+        for (inputs, _), layers in zip(STREAMS, self.streams, strict=True):
+            peaks += self.pool_frames(x[:, :inputs], lengths, [layers, self.maximum])  # (sets, 192, 5, 16)
+        maps = F.leaky_relu(torch.cat(peaks, 3).float()).permute(0, 3, 2, 1)  # (sets, 48, 5, 192)
+        return maps.mean(2) + maps.amax(2)  # (sets, 48, 192)

@@ -1,5 +1,7 @@
 """The head of a network that ends in horizontal strips: GaitSet's sections 3.3 and 3.5 to 3.7."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +17,9 @@ def xavier(*shape: int) -> nn.Parameter:
 
 class StripNetwork(Network):
     """A subclass calls `add_head`, and its `forward` gives (sets, strips, channels)."""
+
+    logit_scale: float = 10  # of the neck's cross-entropy
+    smoothing: float = 0.1  # of its labels
 
     def add_head(self, strips: int, channels: int, matrices: int = 0) -> None:
         """With fewer `matrices` than strips, neighbouring strips share one."""
@@ -52,7 +57,8 @@ class StripNetwork(Network):
             figures = triplet_loss(strips, labels, self.settings["margin"], hard)
             figures["loss"] = self.settings["triplet_weight"] * figures["loss"]
         if self.classifier is not None:  # with a neck, it stays beside the triplet loss
-            classify = cross_entropy if self.neck is None else cosine_cross_entropy
+            cosine = partial(cosine_cross_entropy, scale=self.logit_scale, smoothing=self.smoothing)
+            classify = cross_entropy if self.neck is None else cosine
             loss, figures["accuracy"] = classify(self.directions(strips).transpose(0, 1), self.classifier, labels)
             figures["loss"] = figures.get("loss", 0) + loss
         return figures | {"distance": spread(strips)}

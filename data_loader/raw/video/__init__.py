@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from ...files import DataError
 
 if not (find_spec("av") and find_spec("cv2")):
-    raise DataError("Reading videos needs the extra `video`. Run: pip install av opencv-python-headless")
+    raise DataError('Reading videos needs the extra `video`. In a clone, run: pip install ".[video]"')
 
-from .walker import decode, overlays
+from .reading import decode, overlays
 
 __all__ = ["decode", "overlays"]

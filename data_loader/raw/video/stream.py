@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import av
@@ -40,18 +41,24 @@ class Video:
         if side > MAX_SIDE:
             raise DataError(f"{self.name} is past the limit of {MAX_SIDE}×{MAX_SIDE} pixels.")
 
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except av.InvalidDataError, av.EOFError:
+            self.damaged = True
+
     def frames(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
         """All that can be decoded."""
         first, last = np.inf, -np.inf
-        for packet in container.demux():
-            if packet.dts is not None:
-                first = min(first, float(packet.dts * packet.time_base))
-                last = max(last, float((packet.dts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is stream:
-                try:
-                    yield from stream.decode(packet)
-                except av.InvalidDataError:
-                    self.damaged = True
+        with self.forgiving():
+            for packet in container.demux():
+                if packet.dts is not None:
+                    first = min(first, float(packet.dts * packet.time_base))
+                    last = max(last, float((packet.dts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream is stream:
+                    with self.forgiving():
+                        yield from stream.decode(packet)
         self.damaged |= last - first < self.seconds - 0.3
 
     def __iter__(self) -> Iterator[Picture]:

@@ -1,25 +1,11 @@
 """All who were seen in a video → one sequence, of the most prominent walker."""
 
-import io
-import multiprocessing
-import os
-import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import chain, dropwhile, islice, repeat, takewhile
-
 import numpy as np
-from PIL import Image, ImageDraw
-from tqdm import tqdm
 
-from ..align import Recipe, mirror, width_at
-from ..decode import Decoded, decode_frames
-from ..frames import Frames
-from ..images import open_image
-from ..sources import Clip
-from .stream import RATE, Picture, Video
-from .tracking import RECENT, STEP, STRIDE, Track, follow, unlike, walks
+from ..align import mirror, width_at
+from ..decode import Decoded
+from .stream import RATE
+from .tracking import RECENT, STRIDE, Track, unlike, walks
 
 SHORTEST = 10  # ticks. A briefer glimpse is seldom a person
 RIVAL = 0.4  # of the walker's prominence
@@ -115,64 +101,3 @@ def sequence(tracks: list[Track], length: int, height: int) -> Decoded:
         warnings=warnings,
         outlines=outlines,
     )
-
-
-def is_mask(picture: Picture) -> bool:
-    """White on black, or black on white, with greys only along the figure's edge."""
-    darkest, lightest = picture.pixels.min(2), picture.pixels.max(2)
-    black, white = np.count_nonzero(lightest < 24), np.count_nonzero(darkest > 231)
-    return bool(darkest.size - black - white < min(black, white, 0.05 * darkest.size))
-
-
-def masks_of(pictures: Iterator[Picture]) -> Frames:
-    """A video of silhouettes needs no model. As PNGs, its frames take little room."""
-    frames: Frames = []
-    for picture in pictures:
-        Image.fromarray(picture.pixels[..., 1] > 127).save(file := io.BytesIO(), "PNG", compress_level=1)
-        frames += [(f"[{tick}].", partial(open_image, "", file.getvalue())) for tick in picture.ticks]
-    return frames
-
-
-def decode(clip: Clip, recipe: Recipe) -> Decoded:
-    video, length = Video(clip), 0
-    alone = multiprocessing.parent_process() is None  # a worker has one core, and its parent shows the progress
-    threads = min(4, os.process_cpu_count() or 1) if alone else 1
-    tqdm.set_lock(threading.RLock())  # its usual lock would outlive a worker
-
-    def counted() -> Iterator[Picture]:
-        nonlocal length
-        with tqdm(desc=clip.files[0][0], unit=" frames", delay=1, leave=False, disable=not alone) as bar:
-            for picture in video:
-                length, bar.total = picture.ticks.stop, round(video.seconds * RATE)
-                bar.update(length - bar.n)
-                yield picture
-
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(threads) as pool:
-        ahead = reader.map(partial(next, counted()), repeat(None), buffersize=2 * STEP)
-        pictures = dropwhile(lambda p: bool(p.pixels.std() < 2), takewhile(bool, ahead))
-        first = list(islice(pictures, 1))
-        if first and is_mask(first[0]):
-            decoded = decode_frames(masks_of(chain(first, pictures)), recipe)
-        else:
-            tracks = follow(chain(first, pictures), recipe.height, pool)
-            decoded = sequence(tracks, length, recipe.height)
-    damage = [f"the file is cut off or damaged, and gave {length / RATE:.1f} s"] if video.damaged else []
-    return decoded._replace(warnings=damage + decoded.warnings)
-
-
-def overlays(clip: Clip, decoded: Decoded, private: bool = False) -> Frames:
-    """For each tick, the picture with the walker's mask over it. Load them in order. `private` leaves masks alone."""
-    pictures = iter(Video(clip))
-    picture = next(pictures, Picture(range(0), np.zeros((1, 1, 3), np.uint8)))
-
-    def load(tick: int) -> Image.Image:
-        nonlocal picture
-        while not private and picture.ticks.stop <= tick and (later := next(pictures, None)):
-            picture = later
-        image = Image.fromarray(picture.pixels * (not private))
-        image.info["video"] = True
-        if len(outline := decoded.outlines.get(tick, ())) > 1:
-            ImageDraw.Draw(image, "RGBA").polygon(np.ravel(outline).tolist(), (0, 255, 0, 130))
-        return image
-
-    return [(f"{tick}", partial(load, tick)) for tick in range(len(decoded.frames) + len(decoded.skipped))]
