@@ -116,9 +116,8 @@ class Recognizer:
                     yield data_loader.align.mirror(frames)
 
         parts = [part.numpy() for part in self.embedder.stream(model.evaluation.batched(sets()))]
-        require(
-            bool(parts), f"Found no silhouettes in {source if isinstance(source, str | PathLike) else 'the masks'}."
-        )
+        where = source if isinstance(source, str | PathLike) else "the masks"
+        require(bool(parts), f"Found no silhouettes in {where}, and no walker to make them of.")
         rows = np.concatenate(parts)
         if as_released:
             return Gallery(names, rows, self.weights), doubts

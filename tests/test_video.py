@@ -46,6 +46,7 @@ def pictures(path):
     [
         ("a.mp4", {"sound": True}), ("a.MOV", {"codec": "libx265", "rate": 30, "turn": 1}), ("a.avi", {"rate": 30}),
         ("a.avi", {"codec": "mjpeg", "rate": 10}), ("a.mkv", {"rate": 60, "sound": True}), ("a.mp4", {"turn": -1}),
+        ("a.mts", {}),
         ("a.mp4", {"times": np.cumsum([0, *np.random.default_rng(0).uniform(0.02, 0.08, 39)]), "turn": 2}),
     ],
 )  # fmt: skip
@@ -79,8 +80,13 @@ def test_refusals(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile whole.mp4\n")
     (tmp_path / "list.avi").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{whole}\n#EXT-X-ENDLIST\n")
     for name in ("cut.mp4", "empty.mov", "list.mp4", "list.avi"):
-        with pytest.raises(DataError, match=f"{name} is no MP4"):
+        with pytest.raises(DataError, match=f"{name} is no video"):
             read(tmp_path / name)
+    found = {name: decoded for name, decoded, _ in inputs.read(tmp_path, align.Recipe())}
+    assert len(found["whole"].frames) > 40 and "cut.mp4 is no video" in found["cut"].warnings[0]
+    assert "Wrote" in call("infer", "show", tmp_path, "--output", tmp_path / "a.png", "--worker_num", 1).out
+    with pytest.raises(DataError, match="3 frames a second"):
+        read(film(tmp_path / "slow.mp4", rate=3))
     with pytest.raises(DataError, match="limit of 10 minutes"):
         next(iter(stream.Video(next(scan(str(film(tmp_path / "long.mkv", times=[0, 1, 601])))))))
 
@@ -159,7 +165,7 @@ def test_every_command_takes_videos(tmp_path):
         np.array(Image.open(tmp_path / name))[18:162, :192] for name in ("sheet.png", "store/contact-sheet.png")
     )
     assert (shown[..., 1] > shown[..., 0]).any() and (kept[..., 1] > kept[..., 0]).any()
-    assert shown[20:120, :, 0].mean() > 60 and not kept[20:120, :, 0].any()  # a store holds no picture of anybody
+    assert shown[20:120, :, 0].mean() > 40 and not kept[20:120, 10:180, 0].any()  # a store holds no picture of anybody
 
 
 def test_masks_are_taken_in_place_of_their_video(tmp_path):

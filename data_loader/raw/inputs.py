@@ -90,8 +90,9 @@ def read(source: Source, recipe: Recipe, workers: int = 1) -> Iterator[Named]:
             counts = f"kept {len(decoded.frames)} frames, skipped {reasons.total()}"
             print(f"{name}: {counts} ({', '.join(sorted(reasons)) or 'it has none'})", file=sys.stderr)
         if not len(decoded.frames):
-            print(*(f"{name}: {warning}\n" for warning in decoded.warnings), sep="", end="", file=sys.stderr)
             refuse_photographs(name, 0, reasons)
+            for warning in decoded.warnings:
+                print(f"{name}: {warning}", file=sys.stderr)
         yield name, decoded, raw
 
 
@@ -112,7 +113,8 @@ def motion(decoded: Decoded) -> float:
 
 def doubts(decoded: Decoded) -> list[str]:
     """Why an answer about this sequence may be wrong."""
-    count = len(decoded.frames)
+    if not (count := len(decoded.frames)):
+        return []  # `read` has said why
     checks = {
         f"too short: {count} frames, where a stride takes about 25": count < FEWEST_FRAMES,
         "the figure stands still": count > 1 and motion(decoded) < LEAST_MOTION,

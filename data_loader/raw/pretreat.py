@@ -97,6 +97,7 @@ class Pretreatment:
                 if name is None:
                     self.skipped[self.misfit] += len(clip.files)
                     self.log.append(f"{clip.origin}: {self.misfit}")
+                    self.warnings += [f"Warning: {clip.origin} is {self.misfit}"] * clip.is_video
                     continue
                 stamp = clip.stamp(*marks)
                 done = writer.find(name, stamp)

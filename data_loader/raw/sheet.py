@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable
 from contextlib import suppress
+from textwrap import fill
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
@@ -17,7 +18,7 @@ PAPER = (90, 90, 90)
 
 
 def contact_sheet(sequences: Iterable[tuple[str, Frames, Decoded]]) -> bytes:
-    """A PNG. A frame that was left out has nothing beside it."""
+    """A PNG. A frame that was left out has the reason beside it."""
     rows = list(sequences)
     cell = RAW + ALIGNED + 14
     sheet = Image.new("RGB", (COLUMNS * cell, len(rows) * (HEIGHT + LABEL)), PAPER)
@@ -26,6 +27,8 @@ def contact_sheet(sequences: Iterable[tuple[str, Frames, Decoded]]) -> bytes:
         label = f"{name}: {len(decoded.frames)} frames, read as {decoded.read_as}; {len(decoded.skipped)} left out"
         ImageDraw.Draw(sheet).text((2, top - 14), label.encode("ascii", "backslashreplace").decode(), "white")
         kept = dict(zip(decoded.places, decoded.frames, strict=True))
+        left_out = (i for i in range(len(raw)) if i not in kept)
+        reasons = {i: reason for i, (_, reason) in zip(left_out, decoded.skipped, strict=False)}
         for column, i in enumerate(sorted({(2 * k + 1) * len(raw) // (2 * COLUMNS) for k in range(COLUMNS) if raw})):
             with suppress(Skip):
                 image = raw[i][1]()
@@ -35,6 +38,8 @@ def contact_sheet(sequences: Iterable[tuple[str, Frames, Decoded]]) -> bytes:
                 sheet.paste(ImageOps.pad(image.convert("RGB"), (RAW, HEIGHT), color=PAPER), (column * cell, top))
             if i in kept:
                 sheet.paste(Image.fromarray(kept[i]).resize((ALIGNED, HEIGHT)), (column * cell + RAW + 2, top))
+            else:
+                ImageDraw.Draw(sheet).text((column * cell + RAW + 4, top), fill(reasons.get(i, ""), 16), "white")
     file, tags = io.BytesIO(), PngImagePlugin.PngInfo()
     tags.add_text("Software", "GaitSet")
     sheet.save(file, "PNG", pnginfo=tags)

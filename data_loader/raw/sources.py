@@ -21,7 +21,7 @@ MAX_HELD = 2**31  # bytes that one archive may hold in memory: an inner archive,
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".pbm", ".pgm", ".ppm", ".webp")
 FRAMES = (*IMAGES, ".npy", ".pkl")
-VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".3gp")
+VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".3gp", ".mts")
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 LITTER |= {"folder.jpg", "thumbs.db", "desktop.ini"}
 COPY = re.compile(r"( - Copy| copy( [0-9]+)?| \(copy\))?( \([0-9]+\))?$")  # as file managers name them

@@ -70,7 +70,9 @@ def download(path: Path) -> None:
 @cache
 def locate() -> Path:
     if own := os.environ.get(VARIABLE):
-        return Path(own).expanduser()
+        if not (path := Path(own).expanduser()).is_file():
+            raise DataError(f"{VARIABLE} should name the pose model, but there is no file at {path}.")
+        return path
     path = cached()
     if not (path.is_file() and is_sound(path.read_bytes())):
         with locked(path.parent, wait=True):  # another worker may be downloading it

@@ -16,9 +16,9 @@ from tqdm import tqdm
 from ..align import Recipe
 from ..decode import Decoded, decode_frames
 from ..frames import Frames
-from ..images import open_image
+from ..images import UNREADABLE, open_image
 from ..sources import Clip
-from .stream import RATE, Picture, Video
+from .stream import RATE, Picture, Unreadable, Video
 from .tracking import STEP, follow
 from .walker import sequence
 
@@ -31,7 +31,7 @@ def is_mask(picture: Picture) -> bool:
     return bool(1 - black - white < min(0.05, min(black, white) + 0.003))
 
 
-def decode(clip: Clip, recipe: Recipe) -> Decoded:
+def walker_of(clip: Clip, recipe: Recipe) -> Decoded:
     video, length = Video(clip), 0
     masks: Frames = []  # as PNGs, which take little room
     alone = multiprocessing.parent_process() is None  # a worker has one core, and its parent shows the progress
@@ -39,7 +39,7 @@ def decode(clip: Clip, recipe: Recipe) -> Decoded:
 
     def photographs() -> Iterator[Picture]:
         nonlocal length
-        with tqdm(desc=clip.files[0][0], unit=" frames", delay=1, leave=False, disable=not alone) as bar:
+        with tqdm(desc=clip.files[0][0], unit=" frames", delay=1, leave=False, position=0, disable=not alone) as bar:
             for picture in video:
                 length, bar.total = picture.ticks.stop, round(video.seconds * RATE)
                 bar.update(length - bar.n)
@@ -59,21 +59,35 @@ def decode(clip: Clip, recipe: Recipe) -> Decoded:
     return decoded._replace(warnings=damage + decoded.warnings)
 
 
+def decode(clip: Clip, recipe: Recipe) -> Decoded:
+    try:
+        return walker_of(clip, recipe)
+    except Unreadable as error:
+        if not clip.parts:  # it is all of the input
+            raise
+        return decode_frames([], recipe)._replace(skipped=[(clip.files[0][0], UNREADABLE)], warnings=[str(error)])
+
+
 def overlays(clip: Clip, decoded: Decoded, private: bool = False) -> Frames:
-    """For each tick, the picture with the walker's mask over it. Load them in order. `private` shows masks alone."""
-    pictures = iter(Video(clip))
+    """For each tick, the picture, or its walker under their mask. Load them in order. `private` has masks alone."""
+    pictures = iter(Video(clip) if decoded.read_as == "a video" or len(decoded.frames) else [])
     picture = next(pictures, Picture(range(0), np.zeros((1, 1, 3), np.uint8)))
     if private:
         pictures, picture = iter([]), picture._replace(pixels=np.zeros_like(picture.pixels))
 
     def load(tick: int) -> Image.Image:
         nonlocal picture
+        outline = decoded.outlines.get(tick)
+        while outline is not None and decoded.outlines.get(tick + 1) is outline:  # on to the one that was segmented
+            tick += 1
         while picture.ticks.stop <= tick and (later := next(pictures, None)):
             picture = later
         image = Image.fromarray(picture.pixels)
         image.info["video"] = True
-        if len(outline := decoded.outlines.get(tick, ())) > 1:
-            ImageDraw.Draw(image, "RGBA").polygon(np.ravel(outline).tolist(), (0, 255, 0, 130))
-        return image
+        if outline is None:
+            return image
+        ImageDraw.Draw(image, "RGBA").polygon(outline.ravel().tolist(), (0, 255, 0, 110))
+        middle, half = (outline.min(0) + outline.max(0)) / 2, np.ptp(outline, axis=0).max() * np.array([0.8, 0.6])
+        return image.crop((*(middle - half), *(middle + half)))
 
     return [(f"{tick}", partial(load, tick)) for tick in range(len(decoded.frames) + len(decoded.skipped))]

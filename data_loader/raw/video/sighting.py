@@ -1,5 +1,6 @@
 """One look at one place of one picture."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
@@ -41,7 +42,7 @@ class Sighting(NamedTuple):
     height: float  # in the picture's pixels
     whole: bool  # not cut off by the picture's edge
     facing: float  # to the right if above 0: how far the toes are from the heels, in heights
-    colours: NDArray[np.float32]  # (BANDS, 3), in CIELAB. Lightness counts a third, as it changes with the light
+    colours: NDArray[np.float32]  # (BANDS, 3): ratios, which a shadow leaves alone, and a little of the brightness
 
 
 def look(picture: Picture, place: Place, height: int) -> Sighting | None:
@@ -69,9 +70,8 @@ def look(picture: Picture, place: Place, height: int) -> Sighting | None:
     tall = rows * 2 * place.radius / SIDE
     body, size = np.vstack([outline, joints[pose.BODY]]), np.array(picture.pixels.shape[1::-1])
     fits = SIDE / 2 < rows < SIDE - 4  # or the model has seen only a part of somebody
-    lab = cv2.cvtColor(crop, cv2.COLOR_RGB2Lab)
     edges = (figure.top + rows * np.linspace(0.18, 0.85, BANDS + 1)).astype(int)
-    colours = [cv2.mean(lab[a:b], mask[a:b])[:3] for a, b in zip(edges, edges[1:], strict=False)]
+    red, green, blue = np.log([cv2.mean(crop[a:b], mask[a:b])[:3] for a, b in pairwise(edges)] + np.float32(25)).T
     return Sighting(
         picture.ticks,
         Place(joints[pose.HIPS], up),
@@ -80,5 +80,5 @@ def look(picture: Picture, place: Place, height: int) -> Sighting | None:
         tall,
         whole=fits and bool((body > -0.02 * tall).all() and (body < size + 0.02 * tall).all()),
         facing=float((found.joints[pose.TOES, 0] - found.joints[pose.HEELS, 0]).mean() / rows),
-        colours=np.array(colours, np.float32) * np.float32([0.12, 1, 1]),
+        colours=np.column_stack([red - green, blue - green, 0.2 * green]).astype(np.float32),
     )

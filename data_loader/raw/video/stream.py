@@ -18,10 +18,14 @@ from ..sources import Clip
 RATE = 25  # ticks a second, as CASIA-B has frames
 MAX_MINUTES = 10
 LONG_SIDE = 1920  # larger pictures are scaled down to this
-LONGEST_HOLD = 6  # ticks that one picture may stand for. A longer wait is a break
+LONGEST_HOLD = 7  # ticks that one picture may stand for. A longer wait is a break
 
 # Playlists and the like name other files and addresses, so only these containers are read, and through no protocol.
-OPTIONS = {"format_whitelist": "mov,avi,matroska", "protocol_whitelist": "none"}
+OPTIONS = {"format_whitelist": "mov,avi,matroska,mpegts", "protocol_whitelist": "none"}
+
+
+class Unreadable(DataError):
+    """Among other videos, such a one is named and left out."""
 
 
 class Picture(NamedTuple):
@@ -62,7 +66,7 @@ class Video:
         self.damaged |= last - first < self.seconds - 0.3
 
     def __iter__(self) -> Iterator[Picture]:
-        unreadable = DataError(f"{self.name} is no MP4, MOV, AVI or MKV video, or is cut off before its index.")
+        unreadable = Unreadable(f"{self.name} is no video of a kind that is read, or is cut off before its index.")
         with (
             io.BytesIO(self.source) if isinstance(self.source, bytes) else open(self.source, "rb") as file,
             parsing(unreadable),
@@ -70,11 +74,13 @@ class Video:
         ):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
-                raise DataError(f"{self.name} has no picture track.")
+                raise Unreadable(f"{self.name} has no picture track.")
             avi = container.format.name == "avi"  # which counts frames, and keeps times in the order of decoding
             rate = float(stream.average_rate or RATE)
             self.seconds = stream.frames / rate if avi else (container.duration or 0) / av.time_base
             self.check(self.seconds, max(stream.cctx.width, stream.cctx.height))
+            if rate < 4:
+                raise Unreadable(f"{self.name} has {rate:.2g} frames a second, and a stride needs 4 or more.")
             stream.cctx.thread_type = "AUTO"
             converter, start, done = VideoReformatter(), None, 0
             for count, frame in enumerate(self.frames(container, stream)):

@@ -14,7 +14,7 @@ from .stream import Picture
 STEP = 4  # ticks whose crops are placed together, so that cores can share them
 RECENT, STRIDE = 4, 13  # sightings: a third of a second, and a second
 MOST_PEOPLE = 3  # followed at once
-OTHER_CLOTHES = 7  # a difference of colours, in any band
+OTHER_CLOTHES = 0.14  # a difference of colours, in any band
 LEAST_STRIDE = 0.012  # 99% of CASIA-B's walks towards the camera pass it
 
 type Track = list[Sighting]  # of one person, without losing sight of them
@@ -124,9 +124,9 @@ def follow(pictures: Iterable[Picture], height: int, pool: Executor) -> list[Tra
         kept: list[Track] = []
         for track, own in zip(live, jobs, strict=True):
             seen = [sighting for job in own if (sighting := job.result())]
-            # A crop may slip from one person to another who passes. The track ends there.
-            lost = bool(own) and (not seen or (len(track) >= RECENT and unlike(track[-RECENT:], seen, slack=1.4)))
-            if not lost and not any(near(other[-1].place, (seen or track)[-1].place, 0.15) for other in kept):
+            if seen and len(track) >= RECENT and unlike(track[-RECENT:], seen, slack=1.4):
+                tracks.append(track := [seen.pop(0)])  # the crop may have slipped to another person who passes
+            if (seen or not own) and not any(near(t[-1].place, (seen or track)[-1].place, 0.15) for t in kept):
                 track += seen
                 kept.append(track)
         live = kept

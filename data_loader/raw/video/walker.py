@@ -73,10 +73,10 @@ def sequence(tracks: list[Track], length: int, height: int) -> Decoded:
     reasons = dict.fromkeys(range(length), "nobody in view")
     walker, *others = people([own for track in tracks if (own := usable(track, tracks, reasons))]) or [[]]
     walker.sort(key=lambda s: s.ticks.start)
-    warnings = [] if walker else ["no walker was found, who is in view from head to foot"]
+    warnings = [] if walker else ["no walker is in view from head to foot"]
     if others and prominence(others[0]) > RIVAL * prominence(walker):
         ours, theirs = (f"{min(ticks_of(person)) / RATE:.1f} s" for person in (walker, others[0]))
-        warnings.append(f"a second person, from {theirs}, is about as prominent as the one that is used, from {ours}")
+        warnings.append(f"a second person, as at {theirs}, is about as prominent as the one that is used, at {ours}")
     for person in others:
         reasons |= dict.fromkeys(ticks_of(person), "another person")
 
