@@ -42,5 +42,5 @@ def contact_sheet(sequences: Iterable[tuple[str, Frames, Decoded]]) -> bytes:
                 ImageDraw.Draw(sheet).text((column * cell + RAW + 4, top), fill(reasons.get(i, ""), 16), "white")
     file, tags = io.BytesIO(), PngImagePlugin.PngInfo()
     tags.add_text("Software", "GaitSet")
-    sheet.save(file, "PNG", pnginfo=tags)
+    sheet.save(file, "PNG", pnginfo=tags, compress_level=1)
     return file.getvalue()
