@@ -189,8 +189,8 @@ def test_contact_sheets_show_raw_frames_beside_aligned_ones(tmp_path):
         call("infer", "show", tmp_path / "raw", "--output", tmp_path / "a.png")
     sheet = np.asarray(Image.open(tmp_path / "a.png"))
     assert (sheet == np.asarray(Image.open(tmp_path / "store/contact-sheet.png"))).all()
-    assert (sheet[18:114, :128] == np.asarray(images[1].resize((128, 96)))).all()
-    assert (sheet[18:114, 130:196] == np.asarray(Image.fromarray(frames_of(images)[1]).resize((66, 96)))).all()
+    assert (sheet[18:162, :192, 0] == np.asarray(images[1].resize((192, 144)))).all()
+    assert (sheet[18:162, 194:293, 0] == np.asarray(Image.fromarray(frames_of(images)[1]).resize((99, 144)))).all()
     assert "is there already" in refusal("infer", "show", tmp_path / "raw", "--output", tmp_path / "raw/1/a/0/001.png")
 
 
