@@ -16,6 +16,7 @@ from model.evaluation import pooled
 @pytest.mark.parametrize("seed", range(6))
 def test_ranks_ap_and_inp_by_their_definitions(seed, monkeypatch):
     monkeypatch.setattr(pooled, "BLOCK", 3 * 7)
+    monkeypatch.setattr(pooled, "ENTRIES", 4)
     rng = np.random.default_rng(seed)
     subjects, groups, x = rng.integers(12, size=60), rng.integers(9, size=60), torch.tensor(rng.normal(size=(60, 3)))
     probes, gallery = np.arange(25), np.arange(20, 60)

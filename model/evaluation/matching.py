@@ -45,9 +45,9 @@ class Results(NamedTuple):
     missed: dict[str, NDArray[np.bool_]]  # each probe set's (probes, gallery views): wrong at rank 1
 
 
-def block(embeddings: Tensor, probes: Rows, gallery: Rows, distances: Distances) -> Scores:
+def block(probes: Tensor, gallery: Tensor, distances: Distances) -> Scores:
     """(probes, gallery)"""
-    scores = distances(embeddings[probes], embeddings[gallery])
+    scores = distances(probes, gallery)
     if not scores.sum().isfinite():
         raise ModelError("Some distances are not finite. Check the checkpoint, or use model.precision=fp32.")
     return scores.numpy()
@@ -72,7 +72,7 @@ def match(embeddings: Tensor, trial: Trial, distances: Distances, verify: bool =
     for p, g in tqdm(list(product(range(shape[1]), range(shape[2]))), "Matching", mininterval=1, delay=2):
         is_probe, is_gallery = in_view[probe_views[p]], in_view[gallery_views[g]]
         rows, columns = all_probes[is_probe[all_probes]], all_gallery[is_gallery[all_gallery]]
-        whole = block(embeddings, rows, columns, distances)  # for all probe sets at once, which is faster
+        whole = block(embeddings[rows], embeddings[columns], distances)  # for all probe sets at once, which is faster
         for c, (name, (own_probes, own_gallery)) in enumerate(trial.sets.items()):
             probes, gallery = own_probes[is_probe[own_probes]], own_gallery[is_gallery[own_gallery]]
             if not len(probes) or not len(gallery):

@@ -1,16 +1,18 @@
 """Probes against one pooled gallery, as the outdoor data sets have it: rank-k, mAP and mINP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from .matching import RANKS, Distances, Rows, block
+from .matching import RANKS, Distances, Rows, Scores, block
 
-BLOCK = 2**24  # values of the embeddings on either side of one block of distances
+BLOCK = 2**24  # values of the probes' embeddings in one block of distances
+ENTRIES = 256  # of the gallery in that block, so that it stays in the cache
 
 
 class Ranking(NamedTuple):
@@ -33,6 +35,20 @@ class Ranking(NamedTuple):
         return [100 * float((known <= k).mean()) for k in range(1, RANKS + 1) if len(known)]
 
 
+def each_probe(embeddings: Tensor, probes: Rows, gallery: Rows, distances: Distances) -> Iterator[Scores]:
+    """Its distances to the gallery, in memory that a later probe's will take."""
+    step = max(1, min(2048, BLOCK // embeddings.shape[1]))
+    scores = embeddings.new_empty(min(step, len(probes)), len(gallery)).numpy()
+    entries = embeddings.new_empty(ENTRIES, embeddings.shape[1])
+    for start in tqdm(range(0, len(probes), step), "Matching", mininterval=1, delay=2):
+        asked = embeddings[probes[start : start + step]]
+        for i in range(0, len(gallery), ENTRIES):
+            rows = torch.as_tensor(gallery[i : i + ENTRIES])
+            part = torch.index_select(embeddings, 0, rows, out=entries[: len(rows)])
+            scores[: len(asked), i : i + ENTRIES] = block(asked, part, distances)
+        yield from scores[: len(asked)]
+
+
 def rank(
     embeddings: Tensor, subjects: list[str], groups: Sequence[str], probes: Rows, gallery: Rows, distances: Distances
 ) -> Ranking:
@@ -40,20 +56,16 @@ def rank(
     subject, group = (np.unique(names, return_inverse=True)[1] for names in (subjects, groups))
     ranks, precisions, penalties, least = np.full((4, len(probes)), np.nan)
     nearest = np.zeros((len(probes), min(RANKS, len(gallery))), np.intp)
-    step = max(1, min(2048, BLOCK // embeddings.shape[1]))
-    for start in tqdm(range(0, len(probes), step), "Matching", mininterval=1, delay=2):
-        rows = probes[start : start + step]
-        parts = [block(embeddings, rows, gallery[i : i + step], distances) for i in range(0, len(gallery), step)]
-        for i, (probe, scores) in enumerate(zip(rows, np.hstack(parts), strict=True), start):
-            compared = group[gallery] != group[probe]
-            scores[~compared] = np.inf
-            ordered = np.sort(scores)
-            close = np.flatnonzero(scores <= ordered[nearest.shape[1] - 1])
-            nearest[i] = gallery[close[scores[close].argsort(kind="stable")[: nearest.shape[1]]]]
-            least[i] = ordered[0]
-            true = np.sort(scores[compared & (subject[gallery] == subject[probe])])
-            if len(true):
-                found = np.arange(1, len(true) + 1)  # true matches so far
-                places = found + ordered.searchsorted(true, "right") - true.searchsorted(true, "right")
-                ranks[i], precisions[i], penalties[i] = places[0], (found / places).mean(), len(true) / places[-1]
+    for i, (probe, scores) in enumerate(zip(probes, each_probe(embeddings, probes, gallery, distances), strict=True)):
+        compared = group[gallery] != group[probe]
+        scores[~compared] = np.inf
+        ordered = np.sort(scores)
+        close = np.flatnonzero(scores <= ordered[nearest.shape[1] - 1])
+        nearest[i] = gallery[close[scores[close].argsort(kind="stable")[: nearest.shape[1]]]]
+        least[i] = ordered[0]
+        true = np.sort(scores[compared & (subject[gallery] == subject[probe])])
+        if len(true):
+            found = np.arange(1, len(true) + 1)  # true matches so far
+            places = found + ordered.searchsorted(true, "right") - true.searchsorted(true, "right")
+            ranks[i], precisions[i], penalties[i] = places[0], (found / places).mean(), len(true) / places[-1]
     return Ranking(ranks, precisions, penalties, nearest, least)

@@ -18,11 +18,11 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
     columns = [part.contiguous()[None, :, None].permute(0, 3, 1, 2) for part in a.split(512, 1)]
     blocks = []
     for rows in b.split(512):
-        kernels = (part[:, :, None, None].contiguous() for part in rows.split(512, 1))
+        kernels = (-2 * part[:, :, None, None] for part in rows.split(512, 1))
         parts = map(F.conv2d, columns, kernels, strict=True)
-        blocks.append(reduce(Tensor.add_, parts)[0, :, :, 0].T)
-    squares = torch.cat(blocks, 1).mul_(-2).add_(a.norm(dim=1, keepdim=True) ** 2).add_(b.norm(dim=1) ** 2)
-    return squares.clamp_(min=0).sqrt_()
+        blocks.append(reduce(Tensor.add_, parts)[0, :, :, 0].T.add_(rows.norm(dim=1) ** 2))
+    squares = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
+    return squares.add_(a.norm(dim=1, keepdim=True) ** 2).clamp_(min=0).sqrt_()
 
 
 def mean_euclidean(a: Tensor, b: Tensor, parts: int) -> Tensor:
