@@ -23,6 +23,7 @@ TINY = [
     "model.batch_size=2,2",
     "model.frame_num=2",
     "model.precision=fp32",
+    "model.device=cpu",  # where runs repeat bit for bit, and any number of processes fit
 ]
 POOLINGS = ("max", "mean", "median", "sum", "conv", "pixel", "frame")
 NETWORKS = [{"set_pooling": kind} for kind in POOLINGS] + [

@@ -1,4 +1,4 @@
-"""A GPU, held to the plain network on the CPU. Where there is one, the other tests' commands run on it too."""
+"""A GPU, held to the plain network on the CPU."""
 
 import copy
 
