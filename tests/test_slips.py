@@ -292,7 +292,7 @@ def test_an_nvidia_card_that_torch_cannot_use(tiny, tmp_path):
     tool.write_text("#!/bin/sh\necho 'GPU 0: GeForce GTX 1080'\n")
     tool.chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "0"}
-    first, *_ = finish(start("train", *tiny, env=environment)).err.splitlines()
+    first, *_ = finish(start("train", *tiny, "model.device=auto", env=environment)).err.splitlines()
     assert "has an NVIDIA card" in first and "--index-url" in first
     assert "model.device is cuda" in refusal("train", *tiny, "model.device=cuda")
     assert "on 1 × cpu" in call("train", *tiny, "model.device=cpu", "model.total_iter=3").err
