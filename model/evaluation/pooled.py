@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from .matching import RANKS, Distances, Rows, Scores, block
+from .matching import RANKS, Distances, Rows, block
+from .metrics import Scores
 
 BLOCK = 2**24  # values of the probes' embeddings in one block of distances
 ENTRIES = 256  # of the gallery in that block, so that it stays in the cache

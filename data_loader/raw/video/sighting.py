@@ -71,7 +71,7 @@ def look(picture: Picture, place: Place, height: int) -> Sighting | None:
     body, size = np.vstack([outline, joints[pose.BODY]]), np.array(picture.pixels.shape[1::-1])
     fits = SIDE / 2 < rows < SIDE - 4  # or the model has seen only a part of somebody
     edges = (figure.top + rows * np.linspace(0.18, 0.85, BANDS + 1)).astype(int)
-    red, green, blue = np.log([cv2.mean(crop[a:b], mask[a:b])[:3] for a, b in pairwise(edges)] + np.float32(25)).T
+    red, green, blue = np.log(np.add([cv2.mean(crop[a:b], mask[a:b])[:3] for a, b in pairwise(edges)], 25)).T
     return Sighting(
         picture.ticks,
         Place(joints[pose.HIPS], up),
