@@ -4,6 +4,8 @@ PYTHONS ?= python3.14 python3.15 python3
 PYTHON ?= $(shell cd /; for p in $(PYTHONS); do $$p -c 'import sys; print(sys.executable)' 2>/dev/null && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
+# pip compiles nothing, so Python must keep what it compiles, or each start of torch takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
