@@ -40,12 +40,15 @@ def each_probe(embeddings: Tensor, probes: Rows, gallery: Rows, distances: Dista
     """Its distances to the gallery, in memory that a later probe's will take."""
     step = max(1, min(2048, BLOCK // embeddings.shape[1]))
     scores = embeddings.new_empty(min(step, len(probes)), len(gallery)).numpy()
-    entries = embeddings.new_empty(ENTRIES, embeddings.shape[1])
+    probe_buffer, gallery_buffer = (embeddings.new_empty(n, embeddings.shape[1]) for n in (len(scores), ENTRIES))
+
+    def take(rows: Rows, buffer: Tensor) -> Tensor:
+        return torch.index_select(embeddings, 0, torch.as_tensor(rows), out=buffer[: len(rows)])
+
     for start in tqdm(range(0, len(probes), step), "Matching", mininterval=1, delay=2):
-        asked = embeddings[probes[start : start + step]]
+        asked = take(probes[start : start + step], probe_buffer)
         for i in range(0, len(gallery), ENTRIES):
-            rows = torch.as_tensor(gallery[i : i + ENTRIES])
-            part = torch.index_select(embeddings, 0, rows, out=entries[: len(rows)])
+            part = take(gallery[i : i + ENTRIES], gallery_buffer)
             scores[: len(asked), i : i + ENTRIES] = block(asked, part, distances)
         yield from scores[: len(asked)]
 
