@@ -71,7 +71,8 @@ def with_split_of(path: Path, preset: str | None, overrides: dict[str, object]) 
         chosen.add("dataset_path")
     taken = {f"data.{key}": theirs[key] for key in ours if key not in chosen and theirs[key] != ours[key]}
     if taken:
-        print(f"From the checkpoint: {' '.join(f'{key}={value}' for key, value in taken.items())}", file=sys.stderr)
+        pairs = (f"{key}={','.join(value) if isinstance(value, tuple) else value}" for key, value in taken.items())
+        print("From the checkpoint:", *pairs, file=sys.stderr)
     return config.load(preset, taken | overrides)
 
 
@@ -163,7 +164,9 @@ def open_evaluator(conf: config.Conf, path: Path, distance: str | None, allow_se
     seen = protocols.among(checkpoint["seen"], protocol.test, data["dataset"])
     check_unseen(seen, checkpoint, path, "test", allow_seen)
     net = model.checkpoint.open_network(checkpoint, distance)
-    heading = [protocol.title, f"{len({s.subject for s in protocol.test})} test subjects", net.describe()]
+    subjects = len({s.subject for s in protocol.test})
+    tested = f"{subjects} test subjects" if subjects > 1 else "ONE TEST SUBJECT, SO NO MATCH CAN BE WRONG"
+    heading = [protocol.title, tested, net.describe()]
     if protocol.mirror:
         heading.append("matched in either direction, as identify does")
     if data["test_frames"]:

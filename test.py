@@ -77,7 +77,6 @@ def test(args: argparse.Namespace, conf: config.Conf) -> None:
     name = f"{path.resolve().parent.name}-{path.stem}-{evaluator.digest()}.json"
     output = outputs.get("json") or Output(Path(conf["WORK_PATH"], "results", name), "results")
     output.write_json(results)
-    print(f"Wrote {output.path}", file=sys.stderr)
     if args.csv:
         outputs["csv"].write(report.spreadsheet(probe_rows(evaluator, scores)))
     if args.latex:
@@ -93,6 +92,8 @@ def test(args: argparse.Namespace, conf: config.Conf) -> None:
             }
         for name, figure in figures.items():
             outputs[name].write(plots.as_bytes(figure, args.format))
+    written = [output.path, args.csv, args.latex, args.submission, args.plots]
+    print("Wrote", ", ".join(str(path) for path in written if path), file=sys.stderr)
 
 
 def main() -> None:

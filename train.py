@@ -26,6 +26,7 @@ def train(args: argparse.Namespace, conf: config.Conf) -> None:
         figure = model.evaluation.plots.training(conf["model"]["model_name"], records)
         picture = data_loader.files.Output(run.folder / f"curves.{args.format}", "plot")
         picture.write(model.evaluation.plots.as_bytes(figure, args.format))
+        print(f"Its curves are in {picture.path}")
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ def oumvlp(_: int) -> Split:
 
 
 def first(count: int) -> Split:
-    return f"first {count} subjects", lambda place, _: place < count
+    return f"first {count} subjects for training", lambda place, _: place < count
 
 
 class Dataset(NamedTuple):

@@ -101,7 +101,7 @@ class Store:
                 )
             raise DataError(
                 f"There is no store at {self.path.resolve()}. Run python pretreatment.py first, "
-                f"or point to one with --set data.dataset_path=STORE.\n{HELP}"
+                f"or point to one with --set data.dataset=NAME or data.dataset_path=STORE.\n{HELP}"
             )
         index = Index.read(self.path)  # the last finished state, whatever a later run has begun
         if not index.sequences:

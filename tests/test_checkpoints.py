@@ -97,9 +97,10 @@ def test_a_checkpoint_knows_its_data_set_and_split(tiny, tmp_path, store):
     call("train", *tiny, "data.dataset=synthetic", "data.pid_num=3")
     command = ("test", "--checkpoint", tmp_path / "checkpoint/GaitSet/0000002.pt", "--json", tmp_path / "r.json")
     ran = call(*command)
-    assert "synthetic, split first 3 subjects, 5 test" in ran.out and "data.pid_num=3" in ran.err
+    assert "synthetic, split first 3 subjects for training, 5 test" in ran.out and "data.pid_num=3" in ran.err
     assert "synthetic, split first 5 subjects" in call(*command, "--set", "data.pid_num=5").out
     assert "CASIA-B, split LT" in call(*command, "--set", "data.dataset=CASIA-B", f"data.dataset_path={store}").out
+    assert "ONE TEST SUBJECT" in call(*command, "--set", "data.pid_num=7").out
 
 
 def test_fine_tuning_the_shipped_weights(tiny, tmp_path):

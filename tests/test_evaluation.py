@@ -179,7 +179,7 @@ def test_users_names_stay_text():
     assert rows == '''"'=1+1","'@x","'-y","075","Zoë, ""Z""",-1.5\r\n'''
     labels = [Label(role, s, v) for role, s, v in product(["gallery", "50%\\input"], "12", ["a_b", "c&d"])]
     table = report.latex(scores_of(torch.rand(8, 2), labels) | {"title": "two\nlines"})
-    assert r"Probe & a\_b & c\&d" in table and r"50\%\char92{}input" in table and "two lines" in table
+    assert r"rank-1 (\%) & a\_b & c\&d" in table and r"50\%\char92{}input" in table and "two lines" in table
 
 
 def test_the_cmc_curve_to_rank_20():

@@ -119,7 +119,9 @@ def test_the_log_and_tensorboard(tiny, tmp_path):
     assert [(x.step, x.value) for x in events.Scalars("triplet/loss")] == [(2, pytest.approx(log(tmp_path)[0]["loss"]))]
     assert (tmp_path / "checkpoint/GaitSet/curves.pdf").read_bytes().startswith(b"%PDF")
     records = [{"iteration": i, "stage": "ce", "loss": 9 - i} | ({"valid_NM": 50} if i == 2 else {}) for i in (1, 2)]
-    loss, validation = model.evaluation.plots.training("run", records).axes
+    records.append({"iteration": 3, "stage": "triplet", "loss": 0.2, "active": 0.5})
+    loss, validation, active = model.evaluation.plots.training("run", records).axes
+    assert active.lines[0].get_xydata().tolist() == [[3, 0.5]]
     assert loss.lines[0].get_xydata().tolist() == [[1, 8], [2, 7]]
     assert validation.lines[0].get_xydata().tolist() == [[2, 50]]
 

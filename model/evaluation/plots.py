@@ -88,12 +88,15 @@ def roc(title: str, scores: dict[str, tuple[Scores, Scores]]) -> Figure:
 
 def training(title: str, records: Sequence[Mapping[str, float]]) -> Figure:
     """From a run's log."""
-    plots: dict[str, Curves] = {"Loss": {}}
+    plots: dict[str, Curves] = {}
     for record in records:
-        plots["Loss"].setdefault(str(record["stage"]), []).append((record["iteration"], record["loss"]))
+        stage = str(record["stage"])
+        places = {"loss": ("Loss", stage), "active": ("Share of triplets that break the margin", stage)}
         for key in (key for key in record if key.startswith("valid_")):
-            points = plots.setdefault("Validation rank-1 (%)", {}).setdefault(key.removeprefix("valid_"), [])
-            points.append((record["iteration"], record[key]))
+            places[key] = ("Validation rank-1 (%)", "mean" if key == "valid_rank1" else key.removeprefix("valid_"))
+        for key, (panel, label) in places.items():
+            if key in record:
+                plots.setdefault(panel, {}).setdefault(label, []).append((record["iteration"], record[key]))
     return curves(title, "Iteration", plots)
 
 

@@ -151,7 +151,7 @@ def latex(report: Report) -> str:
     """Rank-1 for each probe view, without identical views. Where there are no views, the headline."""
     rows = headline(report)
     if len(report.get("gallery_views", [])) > 1:
-        rows = [["Probe", *report["probe_views"], "Mean"]]
+        rows = [["Cross-view rank-1 (%)", *report["probe_views"], "Mean"]]
         rows += [[name, *cells["per_view"], cells["mean"]] for name, cells in report["rank1"].items()]
     header, *body = (" & ".join(number(x).translate(str.maketrans(LATEX)) for x in row) + r" \\" for row in rows)
     begin = f"\\begin{{tabular}}{{l{'c' * (len(rows[0]) - 1)}}}"
