@@ -7,6 +7,7 @@ import pytest
 from helpers import TINY, call, pretreating, write_tree
 
 CONDITIONS = ("nm-01", "nm-02", "nm-05", "bg-01", "bg-02", "cl-01", "cl-02")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job, and all it starts, ignores Ctrl-C
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Worker processes that keep order, hold little in memory and leave nothing behind.
 
 Each has a pipe of its own. The standard pools share one, and wait for ever if a worker dies halfway through a message.
+Threads speak through SimpleQueues, because Ctrl-C can leave a ThreadPoolExecutor's lock held for ever.
 """
 
 import multiprocessing
@@ -8,15 +9,18 @@ import os
 import signal
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
+from threading import Thread
 
 from ..files import DataError
+
+DIED = "A worker process died, perhaps for lack of memory. Run the command again to carry on."
 
 
 def _serve[Job](work: Callable[[Job], object], pipe: Connection) -> None:
@@ -59,24 +63,26 @@ def ordered_map[Job, Result](
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # each worker has one core
         os.environ.setdefault(variable, "1")
     context = multiprocessing.get_context("spawn")
-    idle: SimpleQueue[Connection] = SimpleQueue()
+    to_do: SimpleQueue[tuple[Job, SimpleQueue[Result | Exception]] | None] = SimpleQueue()
+    pending: deque[tuple[Job, SimpleQueue[Result | Exception]]] = deque()  # each job, and where its answer will be
 
-    def ask(job: Job) -> tuple[Job, Result]:
-        pipe = idle.get()
-        try:
-            pipe.send(job)
-            result = pipe.recv()
-        except EOFError, OSError:
-            raise DataError(
-                "A worker process died, perhaps for lack of memory. Run the command again to carry on."
-            ) from None
-        finally:
-            idle.put(pipe)
-        if isinstance(result, Exception):
+    def ask(pipe: Connection) -> None:
+        for job, answer in iter(to_do.get, None):
+            try:
+                pipe.send(job)
+                answer.put(pipe.recv())
+            except EOFError, OSError:
+                answer.put(DataError(DIED))
+            except Exception as error:
+                answer.put(error)
+
+    def oldest() -> tuple[Job, Result]:
+        job, answer = pending.popleft()
+        if isinstance(result := answer.get(), Exception):
             raise result
         return job, result
 
-    with ThreadPoolExecutor(len(first)) as threads, ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         with _interrupts_held():
             for _ in first:
                 ours, theirs = context.Pipe()
@@ -84,6 +90,13 @@ def ordered_map[Job, Result](
                 process.start()
                 cleanup.callback(process.join)
                 cleanup.callback(process.kill)
+                cleanup.callback(to_do.put, None)
                 theirs.close()
-                idle.put(ours)
-        yield from threads.map(ask, chain(first, jobs), buffersize=4 * workers)
+                Thread(target=ask, args=(ours,), daemon=True).start()
+        for job in chain(first, jobs):
+            pending.append((job, SimpleQueue()))
+            to_do.put(pending[-1])
+            if len(pending) > 4 * workers:
+                yield oldest()
+        while pending:
+            yield oldest()
