@@ -88,7 +88,6 @@ conf, KEYS = keys.declare({
         "muon_gain": positive(10.0),  # Muon's learning rate, as a multiple of Adam's
         "weight_decay": from_zero(0.0),  # decoupled from the gradient, except in sgd and adam-l2
         "total_iter": whole(80000),  # cross-entropy and triplet steps together
-        "settle": whole(0),  # then take BatchNorm's statistics from this many batches of sequences as a test sees them
 
         # Cross-entropy before the triplet loss (section 3.5), and dimension reduction after it (section 3.7)
         "ce_iter": whole(0),  # the first steps use cross-entropy, on P×K random sequences
@@ -161,9 +160,9 @@ preset("casia-siamese", data={"train_on": tuple(f"nm-0{i}" for i in range(1, 7))
 preset("fast", data={"pid_num": 74}, stride=2, mgp=False, pyramid=False, hidden_dim=128, batch_norm=True, neck=True,
        distance="strip", batch_size=(8, 8), frame_num=4, frame_steps=(4000, 6200, 7100), with_replacement=False,
        augment=True, optimizer="soap", lr=4e-3, weight_decay=0.1, schedule="linear", total_iter=7200)
-preset("motion", "fast", network="motion", stride=1, channels=(32, 48, 64), hidden_dim=64, retime=True, lr=6e-3,
-       frame_steps=(1300, 2250, 2840), total_iter=2900, settle=8)
-preset("motion-short", "motion", frame_steps=(550, 900, 1080), total_iter=1100, settle=4)
+preset("motion", "fast", network="motion", stride=1, channels=(48, 64, 96), hidden_dim=64, retime=True, lr=6e-3,
+       weight_decay=0.4, frame_steps=(1300, 2250, 2840), total_iter=2900)
+preset("motion-short", "motion", frame_steps=(550, 900, 1080), total_iter=1100)
 preset("finetune", start_from="pretrained", distance="strip", batch_size=(4, 4), frame_num=16, with_replacement=False,
        augment=True, retime=True, lr=2e-4, schedule="linear", total_iter=200)
 preset("short", batch_size=(8, 4), frame_num=8, with_replacement=False, lr=1e-3, ce_lr=1e-3, schedule="linear",

@@ -45,10 +45,6 @@ class Batch(NamedTuple):
     lengths: list[int]
     labels: Rows  # of the whole batch
 
-    @classmethod
-    def of(cls, sets: list[Pixels], labels: tuple[int, ...]) -> Batch:
-        return cls(np.concatenate(sets), [len(frames) for frames in sets], np.array(labels))
-
 
 class Sampler:
     """Batches for each stage of training (GaitSet section 3.6; feature map pooling section 3.2)."""
@@ -74,7 +70,7 @@ class Sampler:
     def sequences(self, rng: np.random.Generator, stage: str) -> list[tuple[int, Sequence]]:
         """P × K sequences, with their labels."""
         p, k = self.settings["batch_size"]
-        if stage in ("ce", "settle"):
+        if stage == "ce":
             return [self.labelled[i] for i in self.choose(rng, len(self.labelled), p * k)]
         places = []
         if self.wants.draw == "places":
@@ -95,9 +91,6 @@ class Sampler:
         """Every process draws the same batch, and reads its `share`."""
         rng = np.random.default_rng([self.settings["seed"], step])
         labels, sequences = zip(*self.sequences(rng, stage), strict=True)
-        if stage == "settle":
-            sets = [whole_set(self.store.read(s), s.breaks, self.wants) for s in sequences[share]]
-            return Batch.of(sets, labels)
         tempos = retime(len(labels), rng) if self.settings["retime"] else [1.0] * len(labels)
         picks = [members(s.length, s.breaks, self.wants, tempo) for s, tempo in zip(sequences, tempos, strict=True)]
         doublings = sum(step >= at for at in self.settings["frame_steps"])
@@ -107,4 +100,4 @@ class Sampler:
         if self.settings["augment"]:
             seeds = rng.integers(2**63, size=len(labels))[share]
             sets = [augment(frames, np.random.default_rng(seed)) for frames, seed in zip(sets, seeds, strict=True)]
-        return Batch.of(sets, labels)
+        return Batch(np.concatenate(sets), [len(frames) for frames in sets], np.array(labels))

@@ -6,8 +6,6 @@ from helpers import call, make_net, newest, noise, write_frames
 from test_cleaning import grey
 
 import data_loader
-import model
-import pipeline
 from data_loader import augment, walkers
 from infer import Recognizer
 
@@ -21,7 +19,7 @@ def test_its_streams_see_a_frame_alone_or_with_its_two_differences():
     net(frames, [2])
     now, before, after = frames[..., 2:42].unbind(1)
     window = torch.stack([now, before - now, after - now], 1)
-    torch.testing.assert_close(seen, [window[:, :1], window, window, window], atol=1e-4, rtol=0)
+    torch.testing.assert_close(seen, [window[:, :1], window, window], atol=1e-4, rtol=0)
 
 
 def test_each_row_has_weights_of_its_own_and_each_stream_its_reach():
@@ -31,8 +29,8 @@ def test_each_row_has_weights_of_its_own_and_each_stream_its_reach():
     torch.testing.assert_close(rows(x), expected.transpose(1, 2))
     frames = noise(2, 3)
     bald = torch.cat([0 * frames[:, :, :2], frames[:, :, 2:]], 2)
-    changed = (net(frames, [2]) != net(bald, [2])).any(2)[0]
-    assert [int(stream.sum()) for stream in changed.split([16, 16, 32, 32])] == [4, 5, 5, 4]
+    changed = (net(frames, [2]) != net(bald, [2])).any(2).view(3, 16)
+    assert changed.sum(1).tolist() == [4, 5, 3]
 
 
 def test_other_tempos_are_alike_on_every_process(store):
@@ -51,23 +49,6 @@ def test_its_recipe_resumes_bit_for_bit(tiny, tmp_path):
     (tmp_path / "checkpoint/motion/0000004.pt").unlink()
     assert "from iteration 2 " in call(*command).err
     torch.testing.assert_close(newest(tmp_path, "motion")["weights"], expected, rtol=0, atol=0)
-
-
-def test_settling_centres_whole_sequences_and_changes_no_weight(tiny, tmp_path, store):
-    for count in (0, 3):
-        call("train", "--preset", "motion", *tiny, f"model.settle={count}", f"model.model_name={count}x")
-    before, after = (pipeline.load(tmp_path / f"checkpoint/{name}/0000002.pt") for name in ("0x", "3x"))
-    changed = {name for name, weight in after["weights"].items() if not torch.equal(weight, before["weights"][name])}
-    assert {name.split(".")[1] for name in changed} == {"running_mean", "running_var", "num_batches_tracked"}
-
-    net, opened = model.checkpoint.open_network(after), data_loader.Store(store)
-    trained = [s for s in opened.sequences if s.subject in {subject for _, subject, _ in after["trained"]}]
-    sampler = data_loader.sampling.Sampler(opened, trained, (), net, net.settings)
-    drawn = [s for i in range(3) for _, s in sampler.sequences(np.random.default_rng([0, i]), "settle")]
-    sets = [data_loader.sampling.whole_set(opened.read(s), s.breaks, net) for s in drawn]
-    features = net(torch.from_numpy(np.concatenate(sets)), [len(frames) for frames in sets]).flatten(1)
-    torch.testing.assert_close(net.norm.running_mean, features.mean(0))
-    torch.testing.assert_close(net.norm.running_var, features.var(0))
 
 
 def test_frames_go_by_their_numbers_and_one_is_enough(tiny, tmp_path):

@@ -43,7 +43,7 @@ def assert_same_steps(work, arguments):
 
 @pytest.mark.parametrize(
     ("processes", "settings"),
-    [(2, ["model.network=motion", "model.retime=True", "model.settle=2"]), (4, STAGED), (2, SIAMESE)],
+    [(2, ["model.network=motion", "model.retime=True"]), (4, STAGED), (2, SIAMESE)],
     ids=["2 motion", "4 staged", "2 siamese"],
 )
 def test_gloo_processes(tiny, tmp_path, processes, settings):

@@ -8,7 +8,8 @@ from .. import Settings
 from .set_pooling import SetPooling
 from .strips import StripNetwork
 
-STREAMS = ((1, 3, 16), (3, 4, 16), (3, 3, 32), (3, 2, 32))  # for each, its `inputs`, `reach` and `rows`
+ROWS = 16
+STREAMS = ((1, 3), (3, 4), (3, 2))  # for each, its `inputs` and its `reach`
 
 
 def conv(inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, int] = (1, 1)) -> nn.Conv2d:
@@ -20,21 +21,21 @@ def conv(inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, 
 class RowLinear(nn.Module):
     """A 1×1 convolution with weights of its own for each row of the body."""
 
-    def __init__(self, rows: int, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(rows, inputs, outputs) / inputs**0.5)
+        self.weight = nn.Parameter(torch.randn(ROWS, inputs, outputs) / inputs**0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.einsum("ncwh,hcd->ndwh", x, self.weight)
 
 
-def stream(inputs: int, reach: int, rows: int, channels: tuple[int, int, int]) -> nn.Sequential:
+def stream(inputs: int, reach: int, channels: tuple[int, int, int]) -> nn.Sequential:
     """It sees a frame alone or with its differences. Only its first `reach` 3×3 kernels span rows; the rest are 3×1."""
     a, b, c = channels
     kernels = [(3, 3 if i < reach else 1) for i in range(4)]  # across, and down
     layers = [
         conv(inputs, a, (6, 6), stride=(2, 2)),
-        nn.MaxPool2d((2, 32 // rows)),  # (frames, 32, 10, rows)
+        nn.MaxPool2d(2),  # (frames, 48, 10, 16)
     ]
     for layer in (
         conv(a, b, kernels[0]),
@@ -43,7 +44,7 @@ def stream(inputs: int, reach: int, rows: int, channels: tuple[int, int, int]) -
         conv(c, c, kernels[3]),
     ):
         layers += [nn.LeakyReLU(inplace=True), layer]
-    return nn.Sequential(*layers, nn.LeakyReLU(inplace=True), RowLinear(rows, c, 2 * c))  # (frames, 128, 5, rows)
+    return nn.Sequential(*layers, nn.LeakyReLU(inplace=True), RowLinear(c, 2 * c))  # (frames, 192, 5, 16)
 
 
 class Motion(StripNetwork):
@@ -54,9 +55,9 @@ class Motion(StripNetwork):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.streams = nn.ModuleList(stream(*shape, settings["channels"]) for shape in STREAMS)
+        self.streams = nn.ModuleList(stream(inputs, reach, settings["channels"]) for inputs, reach in STREAMS)
         self.maximum = SetPooling("max")
-        self.add_head(sum(rows for *_, rows in STREAMS), 2 * settings["channels"][2])
+        self.add_head(len(STREAMS) * ROWS, 2 * settings["channels"][2])
 
     def forward(self, frames: Tensor, lengths: list[int]) -> Tensor:
         x = frames / 255  # (frames, 3, H, W): frame t, t − 2 and t + 2
@@ -66,7 +67,7 @@ class Motion(StripNetwork):
         now = x[:, :1]
         x = torch.cat([now, x[:, 1:] - now], 1)  # (frames, 3, 40, 64): the frame, and its two differences
         peaks = []
-        for (inputs, *_), layers in zip(STREAMS, self.streams, strict=True):
-            peaks += self.pool_frames(x[:, :inputs], lengths, [layers, self.maximum])  # (sets, 128, 5, rows)
-        maps = F.leaky_relu(torch.cat(peaks, 3).float()).permute(0, 3, 2, 1)  # (sets, 96, 5, 128)
-        return maps.mean(2) + maps.amax(2)  # (sets, 96, 128)
+        for (inputs, _), layers in zip(STREAMS, self.streams, strict=True):
+            peaks += self.pool_frames(x[:, :inputs], lengths, [layers, self.maximum])  # (sets, 192, 5, 16)
+        maps = F.leaky_relu(torch.cat(peaks, 3).float()).permute(0, 3, 2, 1)  # (sets, 48, 5, 192)
+        return maps.mean(2) + maps.amax(2)  # (sets, 48, 192)

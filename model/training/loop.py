@@ -23,7 +23,7 @@ from ..runner import Runner
 from . import stages
 from .parallel import Stopped, World
 from .run import Run
-from .step import Trainer, settle
+from .step import Trainer
 
 SAVE_SECONDS = 120  # the most work that a kill can cost
 
@@ -158,9 +158,6 @@ def train(run: Run, net: Network, data: Data, state: Checkpoint | None, world: W
             for batch in read_ahead(draw, range(iteration, stage.end), settings["num_workers"], world.device):
                 result = trainer.step(iteration, *batch)
                 iteration += 1
-                if iteration == settings["total_iter"] and settings["settle"]:
-                    whole = partial(data.batch, "settle", share)
-                    settle(runner, world, read_ahead(whole, range(settings["settle"]), 1, world.device))
                 stopping = world.any(stop.is_set())
                 if world.leads and (figures := recorder.after_step(trainer, iteration, result, stopping)):
                     bar.set_postfix(figures, refresh=False)

@@ -74,8 +74,6 @@ class Run:
                 free |= {"reduce_dim", "reduce_iter", "reduce_lr"}
             if newest["stage"] != "reduce" and (now["schedule"] == "steps" or not newest["iteration"]):
                 free |= {"total_iter"}
-            if newest["iteration"] < now["total_iter"]:
-                free |= {"settle"}
             changes = [f"model.{k} was {then[k]}, and is {now[k]}" for k in now if k not in free and then[k] != now[k]]
             if newest["data"] != data:
                 changes.append("the training sequences differ")

@@ -1,7 +1,5 @@
 """One training step, for every network, stage and device."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor, nn
 
@@ -46,17 +44,3 @@ class Trainer:
         self.scaler.update()
         self.optimizer.zero_grad()
         return figures
-
-
-@torch.no_grad()
-def settle(runner: Runner, world: World, batches: Iterable[tuple[Tensor, list[int], Tensor]]) -> None:
-    """Give the head's BatchNorm the statistics of whole, unchanged sequences, in place of training's small sets.
-
-    A maximum over few frames is lower than one over all of them, and coats move it too.
-    """
-    net = runner.net.eval()
-    features = [world.gather(runner(frames, lengths), len(labels)) for frames, lengths, labels in batches]
-    for layer in net.modules():
-        if isinstance(layer, nn.BatchNorm1d):
-            layer.train().momentum = 1  # so that the next batch replaces its statistics
-    net.embed(torch.cat(features))
